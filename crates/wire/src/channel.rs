@@ -1,0 +1,13 @@
+//! The socket pair between a step's plugin and its recorder.
+//!
+//! The plugin sends reports, one a packet, and shuts its side down when the last task has ended.
+//! The recorder sends the two bytes below, and closes its side when the step need not wait for it.
+
+/// Where the recorder finds its end.
+pub const RECORDER_FD: i32 = 3;
+/// The recorder has read its config and is listening.
+pub const READY: u8 = b'R';
+/// An annotation is on its way.
+pub const ANNOTATING: u8 = b'A';
+/// The largest report that the recorder reads.
+pub const REPORT_LIMIT: usize = 32 << 10;

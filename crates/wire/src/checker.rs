@@ -1,0 +1,36 @@
+//! Asking the checker about a task, and stopping a step on its word.
+#![forbid(unsafe_code)]
+
+use std::{path::Path, thread, time::Duration};
+
+use crate::{
+    child::Program,
+    exchange::{self, Reply, Request},
+    slurm,
+    step::{Step, StepId},
+};
+
+/// Added to the deadline under `deep`: a cold `cuInit` takes seconds for each GPU.
+pub const DEEP_ALLOWANCE: Duration = Duration::from_secs(30);
+
+/// Runs `binary` as the checker. An error means that nothing may be changed, and names the cause.
+pub fn ask(binary: &Path, request: &Request) -> Result<Reply, String> {
+    let deep = request.step.option.as_ref().is_some_and(|option| option.deep);
+    let limit = Duration::from_millis(request.timeout_ms) + if deep { DEEP_ALLOWANCE } else { Duration::ZERO };
+    let blame = |cause: String| format!("the checker {} {cause}", binary.display());
+    let program = Program::new(binary, &["part", "checker"]).input(request.encode());
+    let output = program.run(limit, exchange::is_whole).map_err(|failure| blame(failure.to_string()))?;
+    if output.is_empty() {
+        return Err(blame("gave no reply".to_owned()));
+    }
+    let mut reply = Reply::decode(&output).map_err(|cause| blame(format!("gave an invalid reply: {cause}")))?;
+    reply.trouble.take().map_or(Ok(reply), Err)
+}
+
+/// Ends the step's other tasks, which would wait in `MPI_Init` for one that has stopped. Call it once a node.
+pub fn cancel_peers(step: &Step) -> Result<(), String> {
+    let (StepId::Srun(id), 2..) = (step.id, step.tasks) else { return Ok(()) };
+    // When every node is at fault, the first one's request ends the others before they repeat it.
+    thread::sleep(Duration::from_millis(20) * step.node_index.min(250));
+    slurm::run(step, "scancel", &[&format!("{}.{id}", step.job)]).map(drop)
+}

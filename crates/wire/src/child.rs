@@ -1,0 +1,309 @@
+//! Starts programs from inside Slurm's processes without ever waiting on them past a deadline.
+//!
+//! `std::process::Command` will not do: it waits for the `exec`, which a hung file system never lets finish.
+
+use std::{
+    ffi::{CString, OsStr, c_char},
+    fmt,
+    fs::File,
+    io::{self, Read, Seek, Write},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+    ptr, thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    errno::Errno,
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::{
+        memfd::{MFdFlags, memfd_create},
+        signal::{Signal, kill, killpg},
+        wait::{WaitPidFlag, WaitStatus, waitpid},
+    },
+    unistd::Pid,
+};
+
+const LARGEST_OUTPUT: usize = 4 << 20;
+/// How long a killed child gets to go, before it is abandoned.
+const REAPING: Duration = Duration::from_millis(50);
+const EXEC_FAILED: i32 = 126;
+
+#[derive(Debug)]
+pub enum Failure {
+    NotStarted(io::Error),
+    TimedOut(Duration),
+    Killed(Signal),
+    /// The status, and what it printed.
+    Exited(i32, Vec<u8>),
+    Flooded,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::NotStarted(error) => write!(f, "could not be started: {error}"),
+            Self::TimedOut(limit) => write!(f, "timed out after {} ms", limit.as_millis()),
+            Self::Killed(signal) => write!(f, "crashed with {signal}"),
+            Self::Exited(EXEC_FAILED, _) => write!(f, "could not be executed"),
+            Self::Exited(status, output) => {
+                let output = String::from_utf8_lossy(output);
+                let last = output.trim().lines().last().map(|line| format!(": {}", crate::text::printable(line, 200)));
+                write!(f, "exited with status {status}{}", last.unwrap_or_default())
+            }
+            Self::Flooded => write!(f, "printed more than {LARGEST_OUTPUT} bytes"),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::NotStarted(error)
+    }
+}
+
+/// A program to start in a session of its own, with default signals, no core dump, and only the descriptors
+/// and variables that it is given.
+pub struct Program {
+    arguments: Vec<CString>,
+    environment: Vec<CString>,
+    input: Vec<u8>,
+    keep_errors: bool,
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> CString {
+    CString::new(text.as_ref().as_bytes()).unwrap_or_default()
+}
+
+impl Program {
+    pub fn new(path: &Path, arguments: &[impl AsRef<OsStr>]) -> Self {
+        let arguments = [c_string(path)].into_iter().chain(arguments.iter().map(c_string)).collect();
+        Self { arguments, environment: Vec::new(), input: Vec::new(), keep_errors: false }
+    }
+
+    pub fn variable(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.environment.push(c_string([name.as_ref(), value.as_ref()].join(OsStr::new("="))));
+        self
+    }
+
+    pub fn input(self, input: Vec<u8>) -> Self {
+        Self { input, ..self }
+    }
+
+    /// Collect stderr with stdout, instead of dropping it.
+    pub fn keep_errors(self) -> Self {
+        Self { keep_errors: true, ..self }
+    }
+
+    /// What it prints until `is_whole` accepts that, or until it exits with status 0.
+    pub fn run(&self, limit: Duration, is_whole: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>, Failure> {
+        let deadline = Instant::now() + limit;
+        let (mut reader, writer) = io::pipe()?;
+        let (input, null) = (self.input_file()?, null()?);
+        let errors = if self.keep_errors { writer.as_fd() } else { null.as_fd() };
+        let child = self.fork(&[input.as_fd(), writer.as_fd(), errors], None)?;
+        drop(writer);
+
+        let mut output = Vec::new();
+        let mut buffer = [0; 4096];
+        let outcome = loop {
+            if !is_readable_by(reader.as_fd(), deadline) {
+                break Err(Failure::TimedOut(limit));
+            }
+            match reader.read(&mut buffer) {
+                Ok(0) => match reap(child, deadline) {
+                    Some(WaitStatus::Signaled(_, signal, _)) => return Err(Failure::Killed(signal)),
+                    Some(WaitStatus::Exited(_, status @ 1..)) => return Err(Failure::Exited(status, output)),
+                    Some(_) => return Ok(output),
+                    None => break Err(Failure::TimedOut(limit)),
+                },
+                Ok(count) => output.extend_from_slice(&buffer[..count]),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => break Err(error.into()),
+            }
+            if is_whole(&output) {
+                break Ok(output);
+            }
+            if output.len() > LARGEST_OUTPUT {
+                break Err(Failure::Flooded);
+            }
+        };
+        // It has not been reaped, so the id is still its own. It may not have made its group yet.
+        let _ = (killpg(child, Signal::SIGKILL), kill(child, Signal::SIGKILL));
+        reap(child, Instant::now() + REAPING);
+        outcome
+    }
+
+    /// Starts it as nobody's child, with `extra` as descriptor 3. It first joins the cgroups whose `cgroup.procs`
+    /// are open in `cgroups`, and does not start if it cannot. SIGALRM ends it after `alarm`, unless it cancels that.
+    pub fn detach(&self, extra: BorrowedFd, cgroups: &[File], alarm: Duration) -> io::Result<()> {
+        let (input, null) = (self.input_file()?, null()?);
+        let detached = Detached { cgroups, alarm: alarm.as_secs() as u32 };
+        let parent = self.fork(&[input.as_fd(), null.as_fd(), null.as_fd(), extra], Some(detached))?;
+        reap(parent, Instant::now() + Duration::from_secs(1));
+        Ok(())
+    }
+
+    /// A file, since writing to a pipe could block.
+    fn input_file(&self) -> io::Result<File> {
+        let mut file = File::from(memfd_create("gpu-preflight", MFdFlags::MFD_CLOEXEC)?);
+        file.write_all(&self.input)?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    fn fork(&self, descriptors: &[BorrowedFd], detached: Option<Detached>) -> io::Result<Pid> {
+        let pointers = |strings: &[CString]| -> Vec<*const c_char> {
+            strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+        };
+        let (arguments, environment) = (pointers(&self.arguments), pointers(&self.environment));
+        let mut descriptors: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+        // SAFETY: the child makes only system calls, on memory prepared above, and never returns.
+        unsafe {
+            match bare_fork() {
+                -1 => return Err(io::Error::last_os_error()),
+                0 => {}
+                child => return Ok(Pid::from_raw(child)),
+            }
+            match detached {
+                Some(detached) => detached.leave(),
+                None => _ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL),
+            }
+            libc::setsid();
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            keep_only(&mut descriptors);
+            reset_signals();
+            libc::execve(arguments[0], arguments.as_ptr(), environment.as_ptr());
+            libc::_exit(EXEC_FAILED)
+        }
+    }
+}
+
+struct Detached<'a> {
+    cgroups: &'a [File],
+    alarm: u32,
+}
+
+impl Detached<'_> {
+    /// Only for a forked child: it returns in a grandchild.
+    unsafe fn leave(&self) {
+        // SAFETY: plain system calls on open descriptors.
+        unsafe {
+            if bare_fork() != 0 {
+                libc::_exit(0);
+            }
+            libc::alarm(self.alarm);
+            if self.cgroups.iter().any(|procs| libc::write(procs.as_raw_fd(), c"0".as_ptr().cast(), 1) != 1) {
+                libc::_exit(EXEC_FAILED);
+            }
+        }
+    }
+}
+
+/// `fork` without the handlers that Slurm and its other plugins have registered, which take their locks.
+/// Until it execs, the child must make nothing but system calls.
+unsafe fn bare_fork() -> libc::pid_t {
+    let signal = libc::c_long::from(libc::SIGCHLD);
+    let (first, second) = if cfg!(target_arch = "s390x") { (0, signal) } else { (signal, 0) };
+    // SAFETY: with no flags and no new stack, clone is fork.
+    unsafe { libc::syscall(libc::SYS_clone, first, second, 0_usize, 0_usize, 0_usize) as libc::pid_t }
+}
+
+/// Renumbers `descriptors` from 0 and closes all others. Only for a forked child.
+unsafe fn keep_only(descriptors: &mut [RawFd]) {
+    let count = descriptors.len() as RawFd;
+    // SAFETY: the child owns all its descriptors, and nothing in it will use the closed ones.
+    unsafe {
+        for descriptor in descriptors.iter_mut() {
+            *descriptor = libc::fcntl(*descriptor, libc::F_DUPFD, count);
+        }
+        for (number, descriptor) in descriptors.iter().enumerate() {
+            if libc::dup2(*descriptor, number as RawFd) < 0 {
+                libc::_exit(EXEC_FAILED);
+            }
+        }
+        if libc::syscall(libc::SYS_close_range, count, u32::MAX, 0) != 0 {
+            // Kernels before 5.9. slurmstepd holds about three descriptors a task.
+            (count..4096).for_each(|descriptor| _ = libc::close(descriptor));
+        }
+    }
+}
+
+/// Undoes what slurmstepd blocks and ignores. Only for a forked child.
+unsafe fn reset_signals() {
+    // SAFETY: an all-zero sigset_t is the empty set, and the default action needs no handler.
+    unsafe {
+        (1..32).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), ptr::null_mut());
+    }
+}
+
+fn null() -> io::Result<File> {
+    File::options().write(true).open("/dev/null")
+}
+
+/// Waits until `descriptor` has data or is closed. False if `deadline` came first.
+pub fn is_readable_by(descriptor: BorrowedFd, deadline: Instant) -> bool {
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
+        match poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], timeout) {
+            Err(Errno::EINTR) => {}
+            ready => return ready.is_ok_and(|count| count > 0),
+        }
+    }
+}
+
+/// How `child` ended, or `None` if it is still there at `deadline`.
+fn reap(child: Pid, deadline: Instant) -> Option<WaitStatus> {
+    let mut pause = Duration::from_micros(10);
+    loop {
+        match waitpid(child, Some(WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::StillAlive) | Err(Errno::EINTR) if Instant::now() >= deadline => return None,
+            Ok(WaitStatus::StillAlive) | Err(Errno::EINTR) => thread::sleep(pause),
+            Ok(status) => return Some(status),
+            // Our host ignores SIGCHLD, or has reaped it for us.
+            Err(_) => return Some(WaitStatus::Exited(child, 0)),
+        }
+        pause = (pause * 2).min(Duration::from_millis(5));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shell(script: &str) -> Program {
+        Program::new(Path::new("/bin/sh"), &["-c", script])
+    }
+
+    fn outcome(program: &Program, limit_ms: u64) -> String {
+        let result = program.run(Duration::from_millis(limit_ms), |output| output.ends_with(b"."));
+        result.map_or_else(|failure| failure.to_string(), |output| String::from_utf8(output).unwrap())
+    }
+
+    #[test]
+    fn it_gets_its_input_and_variables_and_no_other_descriptor() {
+        let _inheritable = nix::unistd::dup(io::stderr()).unwrap();
+        let program = shell("wc -c; echo $A$HOME; ls /proc/$$/fd").input(vec![0; 1 << 20]).variable("A", "b");
+        assert_eq!(outcome(&program, 60_000), "1048576\nb\n0\n1\n2\n");
+    }
+
+    #[test]
+    fn a_whole_answer_is_taken_from_a_program_that_stays() {
+        assert_eq!(outcome(&shell("printf done.; sleep 600"), 60_000), "done.");
+    }
+
+    #[test]
+    fn each_way_to_fail_is_named() {
+        assert_eq!(outcome(&shell("sleep 600"), 50), "timed out after 50 ms");
+        assert_eq!(outcome(&shell("exec >&-; sleep 600"), 50), "timed out after 50 ms");
+        assert_eq!(outcome(&shell("kill -SEGV $$"), 60_000), "crashed with SIGSEGV");
+        assert_eq!(outcome(&shell("echo no >&2; exit 3").keep_errors(), 60_000), "exited with status 3: no");
+        assert_eq!(outcome(&shell("yes"), 60_000), "printed more than 4194304 bytes");
+        assert_eq!(outcome(&Program::new(Path::new("/etc"), &[""]), 60_000), "could not be executed");
+    }
+}

@@ -1,0 +1,121 @@
+//! A job's folder under /run. Root alone writes it; the job's user alone may also read it.
+
+use std::{
+    ffi::CString,
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, Write},
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use crate::{
+    claims::Claims,
+    step::{Step, StepId},
+};
+
+pub const ROOT: &str = "/run/gpu-preflight";
+pub const JOBS: &str = "/run/gpu-preflight/jobs";
+
+pub struct JobFolder(PathBuf);
+
+impl JobFolder {
+    /// Job ids come round again, so the name holds the uid too.
+    pub fn of(job: u32, uid: u32) -> Self {
+        Self(format!("{JOBS}/{job}.{uid}").into())
+    }
+
+    pub fn create(job: u32, uid: u32) -> io::Result<Self> {
+        let folder = Self::of(job, uid);
+        make_folder(Path::new(ROOT), 0o755)?;
+        make_folder(Path::new(JOBS), 0o711)?;
+        if make_folder(&folder.0, 0o700)? {
+            // Without ACLs the plugin's checks still work; the job's own commands just see no history.
+            let _ = let_user_read(&folder.0, uid);
+        }
+        Ok(folder)
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        fs::remove_dir_all(&self.0)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// What has been done once for this job on this node.
+    pub fn claims(&self) -> io::Result<Claims> {
+        let mut options = File::options();
+        Claims::in_file(&options.read(true).write(true).create(true).mode(0o600).open(self.file("claims"))?)
+    }
+
+    /// The job's records so far, for `check`.
+    pub fn records(&self) -> PathBuf {
+        self.file("records.jsonl")
+    }
+
+    /// Where the step's own processes send reports.
+    pub fn socket(&self, step: StepId) -> PathBuf {
+        self.file(&format!("{step}.socket"))
+    }
+
+    /// Present while the step runs.
+    pub fn step_file(&self, step: StepId) -> PathBuf {
+        self.file(&format!("{step}.step"))
+    }
+
+    pub fn save_step(&self, step: &Step) -> io::Result<()> {
+        let mut file = File::create(self.step_file(step.id))?;
+        file.set_permissions(Permissions::from_mode(0o644))?;
+        file.write_all(&serde_json::to_vec(step)?)
+    }
+
+    pub fn load_step(&self, step: StepId) -> Option<Step> {
+        serde_json::from_slice(&fs::read(self.step_file(step)).ok()?).ok()
+    }
+}
+
+/// Removes the folders of jobs in which no step has started or ended for `age`, and none is running.
+pub fn remove_abandoned(age: Duration) {
+    for folder in fs::read_dir(JOBS).into_iter().flatten().flatten() {
+        let changed = folder.metadata().and_then(|status| status.modified());
+        let is_idle = || {
+            let mut files = fs::read_dir(folder.path()).into_iter().flatten().flatten();
+            !files.any(|file| file.path().extension().is_some_and(|extension| extension == "step"))
+        };
+        if changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|idle| idle > age)) && is_idle() {
+            let _ = fs::remove_dir_all(folder.path());
+        }
+    }
+}
+
+/// Makes a folder with exactly `mode`, whatever the umask. False if it was there.
+pub fn make_folder(path: &Path, mode: u32) -> io::Result<bool> {
+    match DirBuilder::new().mode(mode).create(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode)).map(|()| true),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+/// Sets the ACL `user::rwx,user:UID:r-x,group::---,mask::r-x,other::---`. A group would let others in, and
+/// ownership would let the user write.
+fn let_user_read(folder: &Path, uid: u32) -> io::Result<()> {
+    const NO_ID: u32 = u32::MAX;
+    let entries: [(u16, u16, u32); 5] =
+        [(0x01, 7, NO_ID), (0x02, 5, uid), (0x04, 0, NO_ID), (0x10, 5, NO_ID), (0x20, 0, NO_ID)];
+    let mut acl = 2_u32.to_le_bytes().to_vec();
+    for (tag, rights, id) in entries {
+        acl.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+    }
+    let path = CString::new(folder.as_os_str().as_bytes())?;
+    // SAFETY: both strings end in NUL, and the length is that of the buffer.
+    let result = unsafe {
+        libc::setxattr(path.as_ptr(), c"system.posix_acl_access".as_ptr(), acl.as_ptr().cast(), acl.len(), 0)
+    };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}

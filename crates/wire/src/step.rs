@@ -1,0 +1,78 @@
+//! What the plugin learns of a step on one node, and hands to the other parts.
+#![forbid(unsafe_code)]
+
+use std::{fmt, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::option::{JobOption, Mode};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StepId {
+    #[default]
+    Batch,
+    Interactive,
+    Srun(u32),
+}
+
+impl StepId {
+    /// `None` for the extern step, which starts no task.
+    pub fn from_slurm(id: u32) -> Option<Self> {
+        match id {
+            0xffff_fffb => Some(Self::Batch),
+            0xffff_fffa => Some(Self::Interactive),
+            0xffff_fff0.. => None,
+            id => Some(Self::Srun(id)),
+        }
+    }
+
+    /// The variable in which Slurm lists this kind of step's GPUs. It leaves the other one as it was inherited.
+    pub fn gpu_variable(self) -> &'static str {
+        match self {
+            Self::Srun(_) => "SLURM_STEP_GPUS",
+            Self::Batch | Self::Interactive => "SLURM_JOB_GPUS",
+        }
+    }
+}
+
+impl fmt::Display for StepId {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Batch => f.write_str("batch"),
+            Self::Interactive => f.write_str("interactive"),
+            Self::Srun(id) => id.fmt(f),
+        }
+    }
+}
+
+/// Fields may be added but never change meaning: a running job's plugin can be older than the binary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Step {
+    pub job: u32,
+    pub id: StepId,
+    /// The array's id and this job's index in it.
+    pub array: Option<(u32, u32)>,
+    pub uid: u32,
+    pub node: String,
+    /// This node's position among the step's nodes.
+    pub node_index: u32,
+    pub tasks: u32,
+    /// From the job's environment, where a user can forge it.
+    pub partition: Option<String>,
+    /// The step's GPU list and `CUDA_VISIBLE_DEVICES`, from before Slurm rewrites them for each task.
+    pub gpus: Option<String>,
+    pub mask: Option<String>,
+    /// pyxis or `--container` will change the task's root after the check.
+    pub container: bool,
+    pub option: Option<JobOption>,
+    /// The option came from the sbatch or salloc around this srun.
+    pub option_inherited: bool,
+    /// plugstack.conf's `mode=` and `config=`.
+    pub site_mode: Option<Mode>,
+    pub config: Option<PathBuf>,
+    pub slurm_conf: PathBuf,
+    /// Where Slurm's commands were installed.
+    pub slurm_bin: Option<PathBuf>,
+}

@@ -1,0 +1,3 @@
+/* What bindgen reads. Slurm's own headers come from the system. */
+#include <slurm/slurm_version.h>
+#include <slurm/spank.h>

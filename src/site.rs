@@ -1,0 +1,64 @@
+//! The plugstack line and the install that it points to.
+
+use std::{
+    env,
+    ffi::{CStr, OsStr},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use wire::{arguments::Arguments, conf, trust};
+
+use crate::spank::Spank;
+
+pub struct Site {
+    pub arguments: Arguments,
+    /// A binary that root may run.
+    pub checker: PathBuf,
+}
+
+impl Site {
+    /// `None` if the plugin is disabled.
+    pub fn load(spank: &Spank) -> Option<Result<Self, String>> {
+        let arguments = match Arguments::parse(&spank.words) {
+            Ok(arguments) if arguments.disabled => return None,
+            Ok(arguments) => arguments,
+            Err(cause) => return Some(Err(format!("plugstack.conf: {cause}"))),
+        };
+        let checker = arguments.checker.clone().unwrap_or_else(installed_checker);
+        Some(match trust::verify(&checker, &slurm_conf()) {
+            Ok(()) => Ok(Self { arguments, checker }),
+            Err(cause) => Err(format!("the checker {} was not run: {cause}", checker.display())),
+        })
+    }
+}
+
+/// slurmd exports this to the processes that it starts. The job's own `SLURM_CONF` is the user's to set.
+pub fn slurm_conf() -> PathBuf {
+    conf::locate(env::var_os("SLURM_CONF").map(PathBuf::from))
+}
+
+/// The `bin` beside the `sbin` that this process came from.
+pub fn slurm_bin() -> Option<PathBuf> {
+    Some(env::current_exe().ok()?.parent()?.with_file_name("bin"))
+}
+
+/// The binary beside the plugin, as in a build folder, or else in the `bin` of the same prefix.
+fn installed_checker() -> PathBuf {
+    let plugin = own_path().unwrap_or_default();
+    let beside = plugin.with_file_name("gpu-preflight");
+    if beside.is_absolute() && beside.is_file() {
+        return beside;
+    }
+    let lib = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"));
+    lib.and_then(Path::parent).unwrap_or(Path::new("/usr")).join("bin/gpu-preflight")
+}
+
+fn own_path() -> Option<PathBuf> {
+    // SAFETY: all zeroes is a valid Dl_info, and dladdr leaves in it null or a string that the loader keeps.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(own_path as *const libc::c_void, &raw mut found);
+        found.dli_fname.as_ref().map(|first| OsStr::from_bytes(CStr::from_ptr(first).to_bytes()).into())
+    }
+}

@@ -1,0 +1,148 @@
+//! In slurmstepd, as root: what is set up before a step's tasks are forked, and taken down after them.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    os::unix::ffi::OsStrExt,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
+    },
+};
+
+use wire::{
+    claims::Claims,
+    option::Mode,
+    state::JobFolder,
+    step::{Step, StepId},
+    text::printable,
+};
+
+use crate::{
+    job_option, log,
+    recorder::Recorder,
+    site::{self, Site},
+    spank::{Context, Number, Spank},
+};
+
+/// Claimed by the first task whose report leads to an annotation.
+pub const ANNOTATION_PENDING: &str = "annotation pending";
+
+/// Each task inherits this across its fork. It holds no lock that another thread could have left taken.
+pub struct Running {
+    pub step: Step,
+    pub site: Site,
+    pub step_claims: Claims,
+    pub job_claims: Claims,
+    pub recorder: Option<Recorder>,
+}
+
+pub static RUNNING: OnceLock<Running> = OnceLock::new();
+static IN_CONTAINER: AtomicBool = AtomicBool::new(false);
+static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
+
+/// Must run before options are processed, which strips pyxis's from the environment.
+pub fn note_container(spank: &Spank) {
+    const SIGNS: [&str; 5] = [
+        "_SLURM_SPANK_OPTION_pyxis_container_image=",
+        "_SLURM_SPANK_OPTION_pyxis_container_name=",
+        "PYXIS_CONTAINER_IMAGE=",
+        "PYXIS_CONTAINER_NAME=",
+        "SLURM_CONTAINER=",
+    ];
+    let is_sign = |entry: &OsString| {
+        let entry = entry.as_bytes().strip_prefix(b"SLURM_SPANK_").unwrap_or(entry.as_bytes());
+        SIGNS.iter().any(|sign| entry.starts_with(sign.as_bytes()))
+    };
+    IN_CONTAINER.store(spank.environment().iter().any(is_sign), SeqCst);
+}
+
+pub fn start(spank: &Spank) {
+    if spank.context() != Context::Stepd {
+        return;
+    }
+    let (Some(mut step), Some(site)) = (describe(spank), Site::load(spank)) else { return };
+    if let Ok(site) = &site {
+        step.site_mode = site.arguments.mode;
+        step.config = site.arguments.config.clone();
+    }
+    if step.site_mode == Some(Mode::Off) && step.option.is_none() {
+        return;
+    }
+
+    let Ok(step_claims) = Claims::anonymous() else { return };
+    let folder = JobFolder::create(step.job, step.uid);
+    // With /run full or read-only, what is done once a job is done once a step.
+    let job_claims = folder.as_ref().ok().and_then(|folder| folder.claims().ok()).unwrap_or(step_claims);
+    let site = match site {
+        Ok(site) => site,
+        Err(cause) => return log_trouble(&step, job_claims, None, &format!("not checked: {cause}")),
+    };
+    let _ = folder.and_then(|folder| folder.save_step(&step));
+    let recorder = Recorder::start(&site.checker, &step)
+        .inspect_err(|cause| log_trouble(&step, job_claims, None, &format!("not recorded: {cause}")))
+        .ok();
+    let _ = RUNNING.set(Running { step, site, step_claims, job_claims, recorder });
+}
+
+/// Logs a fault of gpu-preflight's own, once a job: as a record if the recorder is up, and as a plain line if not.
+pub fn log_trouble(step: &Step, job_claims: Claims, recorder: Option<&Recorder>, trouble: &str) {
+    if !job_claims.claim("trouble") {
+        return;
+    }
+    let line = format!("check-incomplete: job {} {trouble}", step.job);
+    log::to_slurmd(&line);
+    let report =
+        serde_json::json!({ "stage": "task", "findings": [{ "code": "check-incomplete", "message": trouble }] });
+    if !recorder.is_some_and(|recorder| recorder.is_ready() && recorder.send(&report.to_string())) {
+        log::to_syslog(&line);
+    }
+}
+
+/// The `exit` hook would be too late to wait in: by then srun has ended the job, which can take no annotation.
+pub fn task_ended(spank: &Spank) {
+    let is_last = Some(TASKS_ENDED.fetch_add(1, SeqCst) + 1) == spank.number(Number::LocalTasks);
+    if let Some(Running { recorder: Some(recorder), step_claims, .. }) = RUNNING.get().filter(|_| is_last) {
+        recorder.finish(step_claims.is_claimed(ANNOTATION_PENDING));
+    }
+}
+
+pub fn finish(_: &Spank) {
+    if let Some(Running { step, .. }) = RUNNING.get() {
+        let _ = fs::remove_file(JobFolder::of(step.job, step.uid).step_file(step.id));
+    }
+}
+
+fn describe(spank: &Spank) -> Option<Step> {
+    const NOT_IN_ARRAY: u32 = 0xffff_fffe;
+    let id = StepId::from_slurm(spank.number(Number::Step)?)?;
+    let environment = spank.environment();
+    let variable = |name: &str| {
+        let mut entries = environment.iter().map(|entry| entry.as_bytes());
+        let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        Some(printable(&String::from_utf8_lossy(value), 4096))
+    };
+    let carried = variable(job_option::CARRIER);
+    let in_srun = matches!(id, StepId::Srun(_));
+    let array_task = spank.number(Number::ArrayTask).filter(|task| *task < NOT_IN_ARRAY);
+    Some(Step {
+        job: spank.number(Number::Job)?,
+        id,
+        array: spank.number(Number::Array).filter(|array| (1..NOT_IN_ARRAY).contains(array)).zip(array_task),
+        uid: spank.number(Number::Uid)?,
+        node: env::var("SLURMD_NODENAME").unwrap_or_default(),
+        node_index: spank.number(Number::NodeIndex).filter(|_| in_srun).unwrap_or(0),
+        tasks: spank.number(Number::Tasks).filter(|_| in_srun).unwrap_or(1),
+        partition: variable("SLURM_JOB_PARTITION").map(|name| printable(&name, 100)),
+        gpus: variable(id.gpu_variable()),
+        mask: variable("CUDA_VISIBLE_DEVICES"),
+        container: IN_CONTAINER.load(SeqCst),
+        // Before 23.11, `sbatch --export=NONE` keeps only the carrier.
+        option: job_option::given().or_else(|| carried.as_ref()?.parse().ok()),
+        option_inherited: in_srun && carried.is_some(),
+        slurm_conf: site::slurm_conf(),
+        slurm_bin: site::slurm_bin(),
+        ..Step::default()
+    })
+}

@@ -1,0 +1,67 @@
+//! In each task, as the user, just before its program starts: the cgroup and the PMI are final here.
+
+use std::io;
+
+use wire::{
+    checker,
+    exchange::{Once, Reply, Request},
+};
+
+use crate::{
+    log,
+    spank::{Number, Spank},
+    stepd::{self, ANNOTATION_PENDING, RUNNING, Running},
+};
+
+pub fn check(spank: &Spank) {
+    let Some(running @ Running { step, site, .. }) = RUNNING.get() else { return };
+    let request = Request {
+        step: step.clone(),
+        local_task: spank.number(Number::LocalTask).unwrap_or(0),
+        task_prolog: false,
+        timeout_ms: site.arguments.timeout.as_millis() as u64,
+        command: spank.command(),
+        environment: spank.environment(),
+    };
+    match checker::ask(&site.checker, &request) {
+        Ok(reply) if reply.stop => stop(running, &reply),
+        Ok(reply) => match reply.edits.iter().find(|(name, value)| !spank.edit(name, value.as_deref())) {
+            None => tell(running, &reply),
+            Some((name, _)) => trouble(running, &format!("not repaired: Slurm refused a change to {name}")),
+        },
+        Err(cause) => trouble(running, &format!("not checked: {cause}")),
+    }
+}
+
+fn trouble(running: &Running, trouble: &str) {
+    stepd::log_trouble(&running.step, running.job_claims, running.recorder.as_ref(), trouble);
+}
+
+/// Prints and reports whatever no other task of the step has.
+fn tell(running: &Running, reply: &Reply) {
+    let is_first = |once: &&Once| if once.per_job { running.job_claims } else { running.step_claims }.claim(&once.key);
+    if let (Some(report), Some(recorder)) = (reply.report.as_ref().filter(is_first), &running.recorder)
+        && recorder.send(&report.text)
+        && reply.annotates
+    {
+        running.step_claims.claim(ANNOTATION_PENDING);
+    }
+    let text: String = reply.messages.iter().filter(is_first).map(|message| message.text.as_str()).collect();
+    if !text.is_empty() {
+        // One write, so that the lines of different nodes do not mix.
+        let _ = nix::unistd::write(io::stderr(), text.as_bytes());
+    }
+}
+
+/// Exits, because Slurm ignores an `optional` plugin's return value. A failed task drains nothing.
+fn stop(running: &Running, reply: &Reply) -> ! {
+    // The task that speaks is the one that cancels, so that it cannot be killed before it has spoken.
+    if running.step_claims.claim("stop") {
+        tell(running, reply);
+        if let Err(cause) = checker::cancel_peers(&running.step) {
+            log::to_slurmd(&format!("the step's other tasks were not stopped: {cause}"));
+        }
+    }
+    // SAFETY: _exit runs none of the exit handlers that this fork of slurmstepd has inherited.
+    unsafe { libc::_exit(1) }
+}
