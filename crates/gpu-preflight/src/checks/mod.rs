@@ -1,0 +1,54 @@
+//! Facts in, findings out. Nothing here reads the machine.
+#![forbid(unsafe_code)]
+
+mod deep;
+mod devices;
+mod environment;
+mod mask;
+pub mod ownership;
+mod pmi;
+mod request;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+
+use wire::code::Code;
+
+use self::ownership::Ownership;
+use crate::model::{facts::Facts, finding::Finding};
+
+type Check = fn(&Facts, &Ownership) -> Option<Finding>;
+
+const CHECKS: &[Check] = &[
+    devices::missing,
+    devices::denied,
+    devices::unconfined,
+    devices::bound_per_task,
+    request::not_requested,
+    mask::selection,
+    environment::foreign_mask,
+    environment::export_disabled,
+    pmi::start,
+    deep::cuda_init,
+];
+
+/// At most one finding for each code.
+pub fn run(facts: &Facts) -> Vec<Finding> {
+    let ownership = ownership::of(facts);
+    let found = CHECKS.iter().filter_map(|check| check(facts, &ownership));
+    let (undecided, mut findings): (Vec<_>, Vec<_>) = found.partition(|finding| finding.code == Code::CheckIncomplete);
+
+    let mut causes = facts.gaps.clone();
+    if let Ownership::Unknown(cause) = ownership {
+        causes.push(cause);
+    }
+    causes.extend(undecided.into_iter().map(|finding| finding.message));
+    findings.extend(causes.split_first().map(|(first, rest)| Finding::incomplete(first).evidence(rest)));
+    findings
+}
+
+/// "1 GPU", "2 GPUs".
+fn gpus(count: usize) -> String {
+    format!("{count} GPU{}", if count == 1 { "" } else { "s" })
+}

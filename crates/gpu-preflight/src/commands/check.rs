@@ -1,0 +1,138 @@
+//! `check`: the report on this shell or a command, or on facts that were saved elsewhere. It changes nothing.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use wire::{code::Severity, file::text_of, state::JobFolder, step::Step};
+
+use super::{Status, json, print};
+use crate::{
+    gather::{self, Subject},
+    model::{
+        config::Config,
+        environment::Environment,
+        facts::Facts,
+        finding::Finding,
+        record::{Record, SCHEMA, Stage},
+    },
+    output::message,
+    pipeline::{self, Outcome},
+    policy::Policy,
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_SAVED: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the record and its facts as JSON
+    #[arg(long)]
+    json: bool,
+    /// Also call the real cuInit, in a child process
+    #[arg(long)]
+    deep: bool,
+    /// Check the facts that `check --json` saved, instead of this machine; - is stdin
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["deep", "command", "config"])]
+    from: Option<PathBuf>,
+    /// Use this config instead of the site's
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The command to check. It is not run
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Checked {
+    #[serde(flatten)]
+    record: Record,
+    /// What the job's earlier checks found on this node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Finding>,
+    facts: Facts,
+}
+
+pub fn run(arguments: &Arguments) -> Status {
+    let checked = match &arguments.from {
+        Some(path) => replay(path).map_err(|cause| format!("{}: {cause}", path.display()))?,
+        None => look(arguments)?,
+    };
+    print(&if arguments.json { json(&checked, true)? } else { text(&checked) })?;
+    Ok(checked.record.findings.iter().any(|finding| finding.stands_as(Severity::Error)))
+}
+
+fn look(arguments: &Arguments) -> Result<Checked, String> {
+    let environment = Environment::of_this_process();
+    if let Some(name) = arguments.command.first()
+        && !gather::command::find(name, &environment).is_some_and(|path| path.is_file())
+    {
+        return Err(format!("{}: no such program", name.display()));
+    }
+    let step = gather::step::current(&environment);
+    let step = step.as_ref();
+    let named = arguments.config.as_deref().or(step.and_then(|step| step.config.as_deref()));
+    let mut policy = Policy::new(gather::config::load(named, &gather::step::slurm_conf(&environment))?, step);
+    policy.option.deep = arguments.deep;
+    let subject = Subject {
+        step,
+        environment: &environment,
+        command: &arguments.command,
+        first_on_node: true,
+        before_task_prolog: false,
+        thorough: true,
+        patience: PATIENCE,
+    };
+    let outcome = pipeline::run(&subject, &policy, false);
+    Ok(Checked {
+        record: gather::step::heading(step, policy.mode).with(outcome.report(Stage::Check)),
+        earlier: step.map(earlier).unwrap_or_default(),
+        facts: outcome.facts,
+    })
+}
+
+fn earlier(step: &Step) -> Vec<Finding> {
+    let records = fs::read_to_string(JobFolder::of(step.job, step.uid).records()).unwrap_or_default();
+    let mut findings: Vec<Finding> = Vec::new();
+    for finding in records.lines().flat_map(serde_json::from_str::<Record>).flat_map(|record| record.findings) {
+        if finding.matters() && !findings.iter().any(|other| other.key() == finding.key()) {
+            findings.push(finding);
+        }
+    }
+    findings
+}
+
+/// With the default config, so that the answer is the same on every machine.
+fn replay(path: &Path) -> Result<Checked, String> {
+    let text = if path == "-" {
+        text_of(io::stdin(), LARGEST_SAVED)
+    } else {
+        File::open(path).and_then(|file| text_of(file, LARGEST_SAVED))
+    };
+    let text = text.map_err(|error| error.to_string())?;
+    // A job's output file has other lines around it.
+    let start = if text.trim_start().starts_with('{') { 0 } else { text.find("\n{").unwrap_or(0) };
+    let padded = "\n".repeat(text[..start].matches('\n').count()) + &text[start..];
+    let saved = Checked::deserialize(&mut serde_json::Deserializer::from_str(&padded));
+    let saved = saved.map_err(|error| format!("not the output of `gpu-preflight check --json`: {error}"))?;
+    if saved.record.schema > SCHEMA {
+        return Err(format!("its schema is {}, and this gpu-preflight reads {SCHEMA}", saved.record.schema));
+    }
+    let decision = Policy::new(Config::default(), None).decide(&saved.facts, false);
+    let outcome = Outcome { facts: saved.facts, decision };
+    let record = Record { time: saved.record.time.clone(), ..saved.record.with(outcome.report(Stage::Check)) };
+    Ok(Checked { record, earlier: saved.earlier, facts: outcome.facts })
+}
+
+fn text(Checked { record, earlier, facts }: &Checked) -> String {
+    let listed = |findings: &[Finding]| {
+        findings.iter().map(|finding| message::finding(finding, &record.node)).collect::<String>()
+    };
+    let now = message::summary(record, facts) + &listed(&record.findings);
+    if earlier.is_empty() { now } else { format!("Found earlier in this job:\n{}\nNow:\n{now}", listed(earlier)) }
+}

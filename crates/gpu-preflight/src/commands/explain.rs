@@ -1,0 +1,66 @@
+//! `explain`: the registry, for a terminal or as the reference page.
+
+use wire::code::{Audience, Code, Repairs};
+
+use super::{Status, print};
+
+const WIDTH: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The code in a message's square brackets
+    code: Option<Code>,
+    /// Print the reference page of all findings
+    #[arg(long, conflicts_with = "code")]
+    markdown: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Status {
+    let text = match arguments.code {
+        Some(code) => format!("{code} ({})\n\n{}", traits(code), wrapped(&code.entry().explanation.replace("**", ""))),
+        None if arguments.markdown => page(),
+        None => {
+            Code::ALL.iter().map(|code| format!("{code:22} {:8} {}\n", code.entry().severity, code.summary())).collect()
+        }
+    };
+    print(&text).map(|()| false)
+}
+
+fn traits(code: Code) -> String {
+    let entry = code.entry();
+    let audience = if entry.audience == Audience::Admin { ", for admins" } else { "" };
+    let repairs = match entry.repairs {
+        Repairs::Never => "",
+        Repairs::OptIn => ", repaired if the site opts in",
+        Repairs::ByDefault => ", repaired",
+    };
+    format!("{}{audience}{repairs}", entry.severity)
+}
+
+fn wrapped(text: &str) -> String {
+    let mut wrapped = String::new();
+    for paragraph in text.lines() {
+        let mut column = 0;
+        for word in paragraph.split(' ') {
+            if column > 0 {
+                column = if column + word.len() < WIDTH { column + 1 } else { 0 };
+                wrapped.push(if column == 0 { '\n' } else { ' ' });
+            }
+            wrapped.push_str(word);
+            column += word.len();
+        }
+        wrapped.push('\n');
+    }
+    wrapped
+}
+
+fn page() -> String {
+    let mut page = "# Findings\n\n`make docs` writes this page from the registry, which `gpu-preflight explain CODE` also prints.\n\
+                    A site changes severities and repairs in [its config](config.md).\n\n| Code | Default | When |\n|---|---|---|\n"
+        .to_owned();
+    page.extend(
+        Code::ALL.iter().map(|code| format!("| [`{code}`](#{code}) | {} | {} |\n", traits(*code), code.summary())),
+    );
+    page.extend(Code::ALL.iter().map(|code| format!("\n## {code}\n\n{}", code.entry().explanation)));
+    page
+}

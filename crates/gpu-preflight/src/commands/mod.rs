@@ -1,0 +1,75 @@
+//! The command line: a file for each command, and for each part that the plugin starts.
+
+mod check;
+mod checker;
+mod explain;
+mod recorder;
+mod task_prolog;
+
+use std::{
+    env,
+    io::{self, ErrorKind, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+use crate::gather;
+
+/// Checks that a Slurm job can use its GPUs and its MPI, and names the cause when it cannot.
+///
+/// The exit status is 0 without an error finding, 1 with one, and 2 for bad usage or a bad config.
+#[derive(Parser)]
+#[command(name = "gpu-preflight", version)]
+enum Command {
+    /// Report on this shell or on a command, inside or outside a job
+    Check(check::Arguments),
+    /// Show a finding's cause, evidence and cure, or list the findings
+    Explain(explain::Arguments),
+    /// Make the task's checks as Slurm's TaskProlog program
+    TaskProlog(task_prolog::Arguments),
+}
+
+/// Whether an error was found, or why the command could not run.
+type Status = Result<bool, String>;
+
+pub fn run() -> ExitCode {
+    let word = |index: usize| env::args_os().nth(index).and_then(|word| word.into_string().ok()).unwrap_or_default();
+    // The parts are no commands for people, and every task's start pays for what comes before them.
+    let status = match (word(1).as_str(), word(2).as_str()) {
+        ("part", "checker") => checker::run(),
+        ("part", "recorder") => recorder::run(),
+        ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
+            .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
+            .map(|()| false),
+        _ => match Command::try_parse() {
+            Ok(Command::Check(arguments)) => check::run(&arguments),
+            Ok(Command::Explain(arguments)) => explain::run(&arguments),
+            Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
+            // Slurm kills a task whose prolog fails.
+            Err(error) if word(1) == "task-prolog" && error.use_stderr() => {
+                Ok(task_prolog::give_up(&error.to_string()))
+            }
+            Err(error) => error.exit(),
+        },
+    };
+    status.map(|found_error| ExitCode::from(u8::from(found_error))).unwrap_or_else(|cause| {
+        let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(&cause, 4000));
+        ExitCode::from(2)
+    })
+}
+
+/// Writes to stdout. A reader that has gone, such as `head`, is no error.
+fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<(), String> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
+        _ => Ok(()),
+    }
+}
+
+/// `value` as JSON with a line break after it.
+fn json(value: &impl serde::Serialize, pretty: bool) -> Result<String, String> {
+    let text = if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
+    text.map(|text| text + "\n").map_err(|error| error.to_string())
+}

@@ -1,0 +1,22 @@
+//! Finds and reads the site's config.
+
+use std::{io::ErrorKind, path::Path};
+
+use wire::{file, trust};
+
+use crate::model::config::{Config, Mistake};
+
+pub const USUAL_PATH: &str = "/etc/gpu-preflight/config.toml";
+const LARGEST: u64 = 1 << 20;
+
+/// The config at `named`, which must exist, or else the usual one, which need not.
+pub fn load(named: Option<&Path>, slurm_conf: &Path) -> Result<Config, String> {
+    let path = named.unwrap_or(Path::new(USUAL_PATH));
+    let source = match file::read_text(path, LARGEST) {
+        Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => return Ok(Config::default()),
+        source => source.map_err(|error| format!("the config {} cannot be read: {error}", path.display()))?,
+    };
+    trust::verify(path, slurm_conf)
+        .map_err(|cause| format!("the config {} is not trusted: {cause}", path.display()))?;
+    Config::parse(&source).map_err(|Mistake { line, cause }| format!("{}:{line}: {cause}", path.display()))
+}

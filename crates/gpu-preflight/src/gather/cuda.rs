@@ -1,0 +1,71 @@
+//! `deep`: a real `cuInit`, in a child that has the job's environment and can be abandoned.
+
+use std::{
+    ffi::{CStr, c_char, c_int},
+    path::Path,
+    time::Duration,
+};
+
+use libloading::Library;
+use wire::child::{Failure, Program};
+
+use crate::model::{environment::Environment, program::CudaTrial};
+
+/// Libraries print too, so the answer is marked.
+pub const MARK: &str = "gpu-preflight trial: ";
+
+pub fn trial(environment: &Environment, limit: Duration) -> Result<CudaTrial, String> {
+    let child = Program::new(Path::new("/proc/self/exe"), &["part", "cuda"]);
+    let child = environment.pairs().fold(child, |child, (name, value)| child.variable(name, value));
+    let answer =
+        |output: &[u8]| serde_json::from_str(String::from_utf8_lossy(output).split_once(MARK)?.1.lines().next()?).ok();
+    match child.run(limit, |output| answer(output).is_some()) {
+        Ok(output) => answer(&output).ok_or_else(|| "the trial of cuInit gave no answer".to_owned()),
+        Err(Failure::Killed(signal)) if signal != nix::sys::signal::SIGKILL => {
+            Ok(CudaTrial::Failed(format!("cuInit crashed with {signal}")))
+        }
+        Err(failure) => Err(format!("the trial of cuInit {failure}")),
+    }
+}
+
+/// What the child does. It creates no context, so it takes no GPU memory.
+pub fn trial_in_this_process() -> CudaTrial {
+    // SAFETY: loading the driver's library is what the job is about to do, and the signatures are those of cuda.h.
+    unsafe { list_devices() }.map_or_else(CudaTrial::Failed, CudaTrial::Found)
+}
+
+unsafe fn list_devices() -> Result<Vec<String>, String> {
+    let text = |error: libloading::Error| error.to_string();
+    // SAFETY: see the caller. The library is leaked, since it starts threads that outlive these calls.
+    unsafe {
+        let cuda = Box::leak(Box::new(Library::new("libcuda.so.1").map_err(text)?));
+        let init = cuda.get::<unsafe extern "C" fn(u32) -> c_int>(b"cuInit").map_err(text)?;
+        let checked = |call: &str, status: c_int| {
+            if status == 0 {
+                return Ok(());
+            }
+            let mut name: *const c_char = std::ptr::null();
+            if let Ok(name_of) = cuda.get::<unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int>(b"cuGetErrorName")
+            {
+                name_of(status, &raw mut name);
+            }
+            let name = name.as_ref().map(|first| format!(" ({})", CStr::from_ptr(first).to_string_lossy()));
+            Err(format!("{call} failed with error {status}{}", name.unwrap_or_default()))
+        };
+        checked("cuInit", init(0))?;
+
+        let count_of = cuda.get::<unsafe extern "C" fn(*mut c_int) -> c_int>(b"cuDeviceGetCount").map_err(text)?;
+        let device_at = cuda.get::<unsafe extern "C" fn(*mut c_int, c_int) -> c_int>(b"cuDeviceGet").map_err(text)?;
+        let address_of =
+            cuda.get::<unsafe extern "C" fn(*mut u8, c_int, c_int) -> c_int>(b"cuDeviceGetPCIBusId").map_err(text)?;
+        let mut count = 0;
+        checked("cuDeviceGetCount", count_of(&raw mut count))?;
+        let address = |ordinal: c_int| {
+            let (mut device, mut buffer) = (0, [0_u8; 32]);
+            checked("cuDeviceGet", device_at(&raw mut device, ordinal))?;
+            checked("cuDeviceGetPCIBusId", address_of(buffer.as_mut_ptr(), 31, device))?;
+            Ok(CStr::from_bytes_until_nul(&buffer).unwrap_or_default().to_string_lossy().to_lowercase())
+        };
+        (0..count).map(address).collect()
+    }
+}

@@ -1,0 +1,126 @@
+//! All the reading of the machine. Each fact is gathered only when a check could need it.
+
+pub mod command;
+pub mod config;
+pub mod cuda;
+pub mod deadline;
+pub mod devices;
+pub mod driver;
+pub mod elf;
+pub mod gres;
+pub mod hostlist;
+pub mod ld_cache;
+pub mod loader;
+pub mod mpi;
+pub mod program;
+pub mod slurm;
+pub mod step;
+#[cfg(test)]
+mod testing;
+
+use std::{ffi::OsString, time::Duration};
+
+use wire::step::{Step, StepId};
+
+use crate::model::{
+    environment::Environment,
+    facts::{Allocation, Facts, VARIABLES},
+    mask::{self, Mask},
+};
+
+/// The driver's files answer in microseconds, or are blocked on a GPU for seconds.
+const FOR_CARDS: Duration = Duration::from_millis(250);
+
+/// What to gather facts about.
+pub struct Subject<'a> {
+    /// `None` outside a job.
+    pub step: Option<&'a Step>,
+    pub environment: &'a Environment,
+    pub command: &'a [OsString],
+    pub first_on_node: bool,
+    pub before_task_prolog: bool,
+    /// Gather what a report shows, and not only what the checks need.
+    pub thorough: bool,
+    /// The time for all the probes that can block.
+    pub patience: Duration,
+}
+
+pub fn facts(subject: &Subject) -> Facts {
+    let variable = |name: &&str| Some(((*name).to_owned(), subject.environment.text(name)?));
+    let mut facts = Facts {
+        variables: VARIABLES.iter().filter_map(variable).collect(),
+        task: subject.step.map(|step| step::task(step, subject)),
+        devices: devices::scan(),
+        ..Facts::default()
+    };
+
+    let question = program::Question {
+        cuda: facts.allocation() == Some(&Allocation::None) && facts.devices.has_nvidia(),
+        mpi: subject.thorough || subject.step.is_some_and(|step| matches!(step.id, StepId::Srun(_))),
+    };
+    if (question.cuda || question.mpi)
+        && !subject.command.is_empty()
+        && !subject.step.is_some_and(|step| step.container)
+    {
+        let program = program::examine(subject.command, subject.environment, question, subject.patience / 2);
+        facts.program = or_gap(program, Some(&mut facts.gaps)).flatten();
+    }
+    if let Some(step) = subject.step {
+        let needed = needs_setup(&facts);
+        if needed || subject.thorough {
+            facts.setup = or_gap(slurm::setup(step), needed.then_some(&mut facts.gaps));
+        }
+    }
+    let needed = needs_cards(&facts);
+    if needed || subject.thorough {
+        let cards = driver::cards(&facts.devices.addresses, FOR_CARDS.min(subject.patience / 4));
+        facts.cards = or_gap(cards, needed.then_some(&mut facts.gaps));
+    }
+    facts
+}
+
+/// A failure is noted in `gaps`, which is `None` for a fact that no check needs.
+fn or_gap<T>(result: Result<T, String>, gaps: Option<&mut Vec<String>>) -> Option<T> {
+    result.map_err(|gap| gaps.map(|gaps| gaps.push(gap))).ok()
+}
+
+fn needs_setup(facts: &Facts) -> bool {
+    let Some(task) = &facts.task else { return false };
+    let reachable = facts.devices.reachable().len();
+    let program = facts.program.as_ref();
+    if program.is_some_and(|program| program.mpi.is_some() || program.needs_cuda.is_some()) {
+        return true;
+    }
+    if task.allocation == Allocation::None {
+        return reachable > 0 || task.expects_gpus;
+    }
+    let mask_is_plain = match facts.mask() {
+        Some(Mask::Indexes(indexes)) => !mask::select(&indexes, reachable).is_empty(),
+        Some(Mask::Uuids(_)) => false,
+        Some(Mask::Hidden | Mask::Mig) | None => true,
+    };
+    !(facts.counts_agree() && mask_is_plain)
+}
+
+fn needs_cards(facts: &Facts) -> bool {
+    let reachable = facts.devices.reachable().len();
+    let mask = facts.mask();
+    if reachable == 0 || matches!(mask, Some(Mask::Hidden | Mask::Mig)) || facts.allocation() == Some(&Allocation::None)
+    {
+        return false;
+    }
+    if matches!(mask, Some(Mask::Uuids(_))) {
+        return !facts.mask_is_slurms();
+    }
+    let Some(task) = &facts.task else { return false };
+    let selects_some = matches!(&mask, Some(Mask::Indexes(indexes)) if !mask::select(indexes, reachable).is_empty());
+    match &task.allocation {
+        // Only the order of the cards is in question, and that is the same for every task.
+        _ if facts.mask_is_slurms() && !task.first_on_node => false,
+        Allocation::Gpus { task, step_count, .. } => {
+            let has_strangers = reachable > *step_count || reachable > facts.managed_and_reachable().len();
+            has_strangers || (reachable > task.len() && mask.is_some() && !selects_some)
+        }
+        Allocation::Shared | Allocation::None => reachable > facts.managed_and_reachable().len(),
+    }
+}

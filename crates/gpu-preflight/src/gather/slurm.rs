@@ -1,0 +1,48 @@
+//! Reads Slurm's configuration from the node's own files, without an RPC.
+
+use std::{io::ErrorKind, path::Path};
+
+use wire::{conf::Conf, step::Step};
+
+use super::gres;
+use crate::model::setup::Setup;
+
+/// slurm.conf, and the way to the files beside it. In configless mode they are all in slurmd's cache.
+pub struct Files<'a> {
+    path: &'a Path,
+    pub slurm: Conf,
+}
+
+impl<'a> Files<'a> {
+    pub fn read(slurm_conf: &'a Path) -> Result<Self, String> {
+        Ok(Self { path: slurm_conf, slurm: Conf::read(slurm_conf, None).map_err(|error| error.to_string())? })
+    }
+
+    /// A file that is not there says nothing.
+    pub fn beside(&self, name: &str) -> Result<Conf, String> {
+        match Conf::read(&self.path.with_file_name(name), self.slurm.get("ClusterName")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Conf::default()),
+            conf => conf.map_err(|error| error.to_string()),
+        }
+    }
+
+    pub fn setup(&self, node: &str) -> Result<Setup, String> {
+        let cgroup = self.beside("cgroup.conf")?;
+        let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
+        Ok(Setup {
+            gres: gres::list(&self.slurm, &self.beside("gres.conf")?, node)?,
+            confined: self.slurm.get("TaskPlugin").is_some_and(|plugins| plugins.contains("cgroup"))
+                && cgroup.get("ConstrainDevices").is_some_and(is_yes),
+            task_prolog: self.slurm.get("TaskProlog").is_some_and(|program| !program.is_empty()),
+            mpi_default: self.slurm.get("MpiDefault").map(str::to_lowercase).filter(|pmi| pmi != "none"),
+        })
+    }
+}
+
+pub fn setup(step: &Step) -> Result<Setup, String> {
+    Files::read(&step.slurm_conf)?.setup(&step.node)
+}
+
+pub fn cluster(slurm_conf: &Path) -> Option<String> {
+    Files::read(slurm_conf).ok()?.slurm.get("ClusterName").map(str::to_lowercase)
+}

@@ -1,0 +1,142 @@
+//! All that the checks may know. It is saved by `check --json` and read back by `check --from`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use wire::step::StepId;
+
+use super::{
+    devices::{Card, Devices},
+    mask::{self, Mask},
+    program::{CudaTrial, Program},
+    setup::Setup,
+};
+
+/// The only variables that are copied into the facts, which users pass on to others.
+pub const VARIABLES: &[&str] = &[
+    mask::VARIABLE,
+    mask::ORDER,
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+    "CUDA_MPS_PIPE_DIRECTORY",
+    "PMIX_RANK",
+    "PMI_FD",
+    "ROCR_VISIBLE_DEVICES",
+    "SLURM_EXPORT_ENV",
+    "SLURM_JOB_GPUS",
+    "SLURM_MPI_TYPE",
+];
+
+/// `None` means not gathered: it was not needed, or `gaps` says what went wrong.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    pub variables: BTreeMap<String, String>,
+    /// `None` outside a job.
+    pub task: Option<Task>,
+    pub devices: Devices,
+    /// In PCI order.
+    pub cards: Option<Vec<Card>>,
+    pub setup: Option<Setup>,
+    pub program: Option<Program>,
+    pub cuda: Option<CudaTrial>,
+    /// Probes that were needed and failed.
+    pub gaps: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Task {
+    pub step: StepId,
+    pub tasks: u32,
+    /// It looks into what all the step's tasks on the node have in common.
+    pub first_on_node: bool,
+    pub allocation: Allocation,
+    /// The step's mask as Slurm handed it over.
+    pub slurm_mask: Option<String>,
+    /// The job's option asked for a report on its GPUs.
+    pub expects_gpus: bool,
+    /// A TaskProlog, if the site has one, is still to run.
+    pub before_task_prolog: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Allocation {
+    #[default]
+    None,
+    /// Shards or MPS, for which Slurm's numbers name no card.
+    Shared,
+    /// Positions in Slurm's list. Where each task has a cgroup, only the length of `task` is true.
+    Gpus {
+        task: Vec<u32>,
+        /// Without the plugin only the task's are known, so this can be shorter than `step_count`.
+        step: Vec<u32>,
+        step_count: usize,
+    },
+}
+
+impl Facts {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str)
+    }
+
+    pub fn mask(&self) -> Option<Mask> {
+        self.variable(mask::VARIABLE).map(Mask::parse)
+    }
+
+    pub fn allocation(&self) -> Option<&Allocation> {
+        self.task.as_ref().map(|task| &task.allocation)
+    }
+
+    /// As many GPUs are reachable as the task was given, so those are its own.
+    pub fn counts_agree(&self) -> bool {
+        let given = match self.allocation() {
+            Some(Allocation::Gpus { task, .. }) => task.len(),
+            Some(Allocation::Shared) => 1,
+            Some(Allocation::None) | None => return false,
+        };
+        self.devices.is_plain() && self.devices.reachable().len() == given
+    }
+
+    /// The task's GPUs are not kept from other jobs' by a cgroup.
+    pub fn is_unconfined(&self) -> bool {
+        let nothing_denied = self.devices.reachable().len() == self.devices.gpus.len();
+        let (Some(setup), Some(Allocation::Gpus { step_count, .. })) = (&self.setup, self.allocation()) else {
+            return false;
+        };
+        !setup.confined || (nothing_denied && self.managed_and_reachable().len() > *step_count)
+    }
+
+    /// The reachable GPUs that Slurm hands out. It never denies one that gres.conf leaves out.
+    pub fn managed_and_reachable(&self) -> Vec<u32> {
+        let mut minors = self.devices.reachable();
+        if let Some(gres) = self.setup.as_ref().map(|setup| &setup.gres).filter(|gres| !gres.entries.is_empty()) {
+            let listed = gres.minors();
+            minors.retain(|minor| listed.contains(minor));
+        }
+        minors
+    }
+
+    /// The mask holds nothing but what Slurm put there, and Slurm's choice is not ours to overrule.
+    pub fn mask_is_slurms(&self) -> bool {
+        let (Some(task), Some(setup)) = (&self.task, &self.setup) else { return false };
+        match (self.mask(), &task.allocation) {
+            (Some(Mask::Indexes(indexes)), Allocation::Gpus { step, step_count, .. }) if self.is_unconfined() => {
+                let is_slurms =
+                    |index: &u32| if setup.confined { (*index as usize) < *step_count } else { step.contains(index) };
+                !indexes.is_empty() && indexes.iter().all(is_slurms)
+            }
+            (Some(Mask::Uuids(uuids)), _) if setup.gres.uuid_mask => {
+                let slurms = task.slurm_mask.as_deref().unwrap_or_default();
+                uuids.iter().all(|uuid| slurms.split(',').any(|other| other == uuid))
+            }
+            _ => false,
+        }
+    }
+
+    /// The cards that CUDA counts for this process, in PCI order.
+    pub fn reachable_cards(&self) -> Option<Vec<&Card>> {
+        let reachable = self.devices.reachable();
+        Some(self.cards.as_ref()?.iter().filter(|card| !card.excluded && reachable.contains(&card.minor)).collect())
+    }
+}

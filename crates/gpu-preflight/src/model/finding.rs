@@ -1,0 +1,109 @@
+//! One thing that a check found.
+
+use std::fmt::Display;
+
+use serde::{Deserialize, Serialize};
+use wire::{
+    code::{Audience, Code, Severity},
+    text::printable,
+};
+
+const LONGEST_TEXT: usize = 600;
+const MOST_EVIDENCE: usize = 8;
+
+/// A variable to set, or to unset.
+pub type Edit = (&'static str, Option<String>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub code: Code,
+    #[serde(default = "unrated")]
+    pub severity: Severity,
+    pub message: String,
+    #[serde(default)]
+    pub evidence: Vec<String>,
+    #[serde(default)]
+    pub help: String,
+    /// The old and new values of a repair that would clear the finding.
+    #[serde(default)]
+    pub repair: Option<String>,
+    #[serde(default)]
+    pub applied: bool,
+    #[serde(skip)]
+    pub edits: Vec<Edit>,
+    /// Something that runs later may undo it, or it rests on behaviour that nobody promises. It stops no task.
+    #[serde(skip)]
+    pub provisional: bool,
+}
+
+fn unrated() -> Severity {
+    Severity::Warning
+}
+
+fn clean(text: impl Display) -> String {
+    printable(&text.to_string(), LONGEST_TEXT)
+}
+
+impl Finding {
+    pub fn new(code: Code, message: impl Display) -> Self {
+        Self {
+            code,
+            severity: code.entry().severity,
+            message: clean(message),
+            evidence: Vec::new(),
+            help: String::new(),
+            repair: None,
+            applied: false,
+            edits: Vec::new(),
+            provisional: false,
+        }
+    }
+
+    pub fn incomplete(cause: impl Display) -> Self {
+        Self::new(Code::CheckIncomplete, cause)
+    }
+
+    pub fn evidence(mut self, lines: impl IntoIterator<Item = impl Display>) -> Self {
+        self.evidence.extend(lines.into_iter().map(clean));
+        self.evidence.truncate(MOST_EVIDENCE);
+        self
+    }
+
+    pub fn help(self, help: impl Display) -> Self {
+        Self { help: clean(help), ..self }
+    }
+
+    pub fn repaired_by(self, edits: impl IntoIterator<Item = Edit>) -> Self {
+        Self { edits: edits.into_iter().collect(), ..self }
+    }
+
+    pub fn described_repair(self, repair: Option<impl Display>) -> Self {
+        Self { repair: repair.map(clean), ..self }
+    }
+
+    /// The same finding with its text bounded and escaped, for one that was read from elsewhere.
+    pub fn cleaned(self) -> Self {
+        let text = Self::new(self.code, self.message).evidence(self.evidence).help(self.help);
+        Self { severity: self.severity, applied: self.applied, ..text.described_repair(self.repair) }
+    }
+
+    /// It makes a record by itself.
+    pub fn matters(&self) -> bool {
+        self.severity >= Severity::Warning
+    }
+
+    /// It is printed for the job, and annotated.
+    pub fn concerns_user(&self) -> bool {
+        self.matters() && self.code.entry().audience == Audience::User
+    }
+
+    /// A known fault that is still there, of at least `severity`.
+    pub fn stands_as(&self, severity: Severity) -> bool {
+        self.severity >= severity && !self.applied && self.code != Code::CheckIncomplete
+    }
+
+    /// Findings with the same key are repeats of each other.
+    pub fn key(&self) -> String {
+        format!("{}{}", self.code, if self.applied { " fixed" } else { "" })
+    }
+}

@@ -1,0 +1,12 @@
+//! Plain data: facts, findings, the config and the record.
+#![forbid(unsafe_code)]
+
+pub mod config;
+pub mod devices;
+pub mod environment;
+pub mod facts;
+pub mod finding;
+pub mod mask;
+pub mod program;
+pub mod record;
+pub mod setup;

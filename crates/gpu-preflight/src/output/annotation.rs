@@ -1,0 +1,92 @@
+//! Adds `gpu-preflight: CODE[,CODE] on NODE` to the job's comment in Slurm, and keeps what is there.
+
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use wire::{code::Code, state, step::Step};
+
+use super::ration;
+use crate::model::config::Annotate;
+
+const PREFIX: &str = "gpu-preflight: ";
+const SEPARATOR: &str = "; ";
+/// Slurm refuses a longer Comment. AdminComment is a column of 64 KiB in the database.
+const LONGEST_COMMENT: usize = 1024;
+const LONGEST_ADMIN_COMMENT: usize = 60_000;
+
+/// How long the step's node at `index` waits. When many have the same fault, the later ones find it written.
+pub fn turn(index: u32) -> Duration {
+    Duration::from_millis(if index == 0 { 0 } else { 100 + 10 * u64::from(index) })
+}
+
+pub fn annotate(step: &Step, field: Annotate, codes: &[Code]) -> Result<(), String> {
+    let (column, key, longest) = match field {
+        Annotate::AdminComment => ("admin_comment", "AdminComment", LONGEST_ADMIN_COMMENT),
+        Annotate::Comment => ("comment", "Comment", LONGEST_COMMENT),
+        Annotate::Off => return Ok(()),
+    };
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let ledger = Path::new(state::ROOT).join("annotations");
+    if !ration::take(&ledger, step.array.map(|(array, _)| array), now)
+        .map_err(|error| format!("{}: {error}", ledger.display()))?
+    {
+        return Ok(());
+    }
+    // A job that has ended takes no annotation.
+    let Some(job) = wire::slurm::Job::look_up(step, column)? else { return Ok(()) };
+    match merged(&job.value, codes, &step.node) {
+        Some(text) if text.len() > longest => Err(format!("its {key} is full")),
+        Some(text) => match wire::slurm::run(
+            step,
+            "scontrol",
+            &["update", &format!("JobId={}", job.address), &format!("{key}={text}")],
+        ) {
+            Err(cause) if !cause.contains("already finished") => Err(cause),
+            _ => Ok(()),
+        },
+        None => Ok(()),
+    }
+}
+
+/// Our entries in `text`, each as the place where its codes end, its codes, and its node.
+fn entries(text: &str) -> impl Iterator<Item = (usize, &str, &str)> {
+    text.match_indices(PREFIX).filter_map(|(at, _)| {
+        let start = at + PREFIX.len();
+        let (codes, rest) = text[start..].split_once(" on ").filter(|(codes, _)| !codes.contains(' '))?;
+        Some((start + codes.len(), codes, rest.split([';', ' ']).next()?))
+    })
+}
+
+/// `text` with those of `codes` that no node has put there. `None` if there are none.
+fn merged(text: &str, codes: &[Code], node: &str) -> Option<String> {
+    let is_there = |name: &&str| entries(text).any(|(_, codes, _)| codes.split(',').any(|other| other == *name));
+    let new = codes.iter().map(|code| code.name()).filter(|name| !is_there(name)).collect::<Vec<_>>().join(",");
+    if new.is_empty() {
+        return None;
+    }
+    Some(match entries(text).find(|(_, _, other)| *other == node) {
+        Some((end, ..)) => format!("{},{new}{}", &text[..end], &text[end..]),
+        None => format!("{text}{}{PREFIX}{new} on {node}", if text.is_empty() { "" } else { SEPARATOR }),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_and_each_code_is_written_once() {
+        let first = merged("ticket 7; on hold", &[Code::MaskMismatch], "gpu1").unwrap();
+        assert_eq!(first, "ticket 7; on hold; gpu-preflight: mask-mismatch on gpu1");
+        assert_eq!(merged(&first, &[Code::MaskMismatch], "gpu2"), None);
+
+        let second = merged(&first, &[Code::GpuDenied, Code::MaskMismatch], "gpu10").unwrap();
+        let third = merged(&second, &[Code::PmiMismatch], "gpu1").unwrap();
+        assert_eq!(
+            third,
+            "ticket 7; on hold; gpu-preflight: mask-mismatch,pmi-mismatch on gpu1; gpu-preflight: gpu-denied on gpu10"
+        );
+    }
+}

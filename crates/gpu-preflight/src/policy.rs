@@ -1,0 +1,168 @@
+//! What to do about findings, given the site's config, the mode and the job's option.
+#![forbid(unsafe_code)]
+
+use wire::{
+    code::{Family, Severity},
+    option::{JobOption, Mode},
+    step::{Step, StepId},
+};
+
+use crate::{
+    checks,
+    model::{
+        config::Config,
+        facts::Facts,
+        finding::{Edit, Finding},
+    },
+};
+
+pub struct Policy {
+    pub config: Config,
+    pub mode: Mode,
+    /// As much of the job's option as the site allows.
+    pub option: JobOption,
+}
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub findings: Vec<Finding>,
+    /// Those of the applied repairs.
+    pub edits: Vec<Edit>,
+}
+
+impl Policy {
+    /// The mode is the config's, the partition's, plugstack.conf's or the job's: the last that is given.
+    pub fn new(config: Config, step: Option<&Step>) -> Self {
+        let of_partition = step.and_then(|step| config.partitions.get(step.partition.as_ref()?)?.mode);
+        let site_mode = step.and_then(|step| step.site_mode).or(of_partition).unwrap_or(config.mode);
+        let mut option = step.and_then(|step| step.option.clone()).unwrap_or_default();
+        let mode = if config.allow_job_override {
+            let least = match option {
+                JobOption { bare: true, .. } => Mode::Fix,
+                JobOption { verbose: true, .. } | JobOption { deep: true, .. } => Mode::Warn,
+                _ => Mode::Off,
+            };
+            option.mode.unwrap_or(site_mode.max(least))
+        } else {
+            option.ignore.clear();
+            site_mode
+        };
+        Self { config, mode, option }
+    }
+
+    /// The job asked to see the whole report.
+    pub fn reports(&self) -> bool {
+        self.option.bare || self.option.verbose
+    }
+
+    /// The finding with the site's severity, or `None` if it is switched off.
+    pub fn rate(&self, finding: Finding) -> Option<Finding> {
+        let severity = self.config.severity(finding.code);
+        (severity != Severity::Off && !self.option.ignore.contains(&finding.code))
+            .then_some(Finding { severity, ..finding })
+    }
+
+    /// Runs the checks. A repair counts only if, checked again, it clears its finding and brings no other.
+    pub fn decide(&self, facts: &Facts, may_repair: bool) -> Decision {
+        let found = checks::run(facts);
+        let mut decision = Decision::default();
+        for finding in found.iter().cloned().filter_map(|finding| self.rate(finding)) {
+            let works = !finding.edits.is_empty() && {
+                let is_old = |after: &Finding| {
+                    after.code != finding.code && found.iter().any(|before| before.code == after.code)
+                };
+                checks::run(&edited(facts, &finding.edits)).iter().all(is_old)
+            };
+            let applied = works && may_repair && self.mode >= Mode::Fix && self.config.repairs(finding.code);
+            if applied {
+                decision.edits.extend(finding.edits.iter().cloned());
+            }
+            let repair = works.then(|| describe(facts, &finding.edits));
+            decision.findings.push(Finding { applied, ..finding.described_repair(repair) });
+        }
+        decision
+    }
+
+    /// Whether `finding` keeps the program from starting. A batch script can still replace all its software.
+    pub fn stops(&self, finding: &Finding, step: StepId) -> bool {
+        let may_change = step == StepId::Batch && finding.code.entry().family == Family::Software;
+        self.mode == Mode::Strict && finding.stands_as(Severity::Error) && !finding.provisional && !may_change
+    }
+}
+
+fn edited(facts: &Facts, edits: &[Edit]) -> Facts {
+    let mut facts = facts.clone();
+    for (name, value) in edits {
+        match value {
+            Some(value) => facts.variables.insert((*name).to_owned(), value.clone()),
+            None => facts.variables.remove(*name),
+        };
+    }
+    facts
+}
+
+fn describe(facts: &Facts, edits: &[Edit]) -> String {
+    let shown = |value: Option<&str>| {
+        value.map_or("unset".to_owned(), |value| format!("\"{}\"", wire::text::printable(value, 200)))
+    };
+    let change =
+        |(name, value): &Edit| format!("{name} from {} to {}", shown(facts.variable(name)), shown(value.as_deref()));
+    edits.iter().map(change).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checks::testing::Node;
+
+    fn policy(config: &str, site_mode: Option<Mode>, option: Option<&str>) -> Policy {
+        let option = option.map(|list| list.parse().unwrap());
+        let step = Step { partition: Some("debug".into()), site_mode, option, ..Step::default() };
+        Policy::new(Config::parse(config).unwrap(), Some(&step))
+    }
+
+    #[test]
+    fn the_job_beats_plugstack_which_beats_the_partition_which_beats_the_config() {
+        let config = "mode = 'log'\n[partitions.debug]\nmode = 'strict'";
+        assert_eq!(policy("mode = 'log'", None, None).mode, Mode::Log);
+        assert_eq!(policy(config, None, None).mode, Mode::Strict);
+        assert_eq!(policy(config, Some(Mode::Warn), None).mode, Mode::Warn);
+        assert_eq!(policy(config, Some(Mode::Warn), Some("off")).mode, Mode::Off);
+    }
+
+    #[test]
+    fn a_bare_option_means_at_least_fix() {
+        assert_eq!(policy("mode = 'off'", None, Some("")).mode, Mode::Fix);
+        assert_eq!(policy("mode = 'strict'", None, Some("")).mode, Mode::Strict);
+    }
+
+    #[test]
+    fn a_site_can_refuse_overrides() {
+        let policy = policy("mode = 'strict'\nallow_job_override = false", None, Some("off,ignore=mask-mismatch"));
+        assert_eq!((policy.mode, policy.option.ignore), (Mode::Strict, Vec::new()));
+    }
+
+    #[test]
+    fn only_fix_and_strict_repair_and_only_what_the_site_allows() {
+        let facts = Node::confined(&[2]).mask("3").facts();
+        let edits = |config: &str| policy(config, None, None).decide(&facts, true).edits;
+        assert_eq!(edits(""), [("CUDA_VISIBLE_DEVICES", Some("0".to_owned()))]);
+        assert_eq!(edits("mode = 'warn'"), []);
+        assert_eq!(edits("findings.mask-mismatch.repair = false"), []);
+        assert_eq!(edits("findings.mask-mismatch.severity = 'off'"), []);
+    }
+
+    #[test]
+    fn strict_stops_for_a_standing_error_but_never_for_the_unknown() {
+        let strict = policy("mode = 'strict'\nfindings.check-incomplete.severity = 'error'", None, None);
+        let stops = |facts: Facts, may_repair: bool| {
+            let findings = strict.decide(&facts, may_repair).findings;
+            assert_eq!(findings.len(), 1);
+            strict.stops(&findings[0], StepId::Srun(0))
+        };
+        assert!(stops(Node::confined(&[2]).mask("3").facts(), false));
+        assert!(!stops(Node::confined(&[2]).mask("3").facts(), true));
+        assert!(!stops(Node::confined(&[2]).mask("3").with_task_prolog().facts(), false));
+        assert!(!stops(Facts { gaps: vec!["timed out".into()], ..Facts::default() }, false));
+    }
+}
