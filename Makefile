@@ -1,0 +1,27 @@
+PREFIX ?= /usr
+DESTDIR ?=
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := $(TARGET)/release
+
+.PHONY: build install uninstall docs
+build:
+	$(CARGO) build --release --locked
+
+# It builds only what is not there, because root often has no cargo. Installing switches nothing on.
+install: $(if $(and $(wildcard $(RELEASE)/gpu-preflight),$(wildcard $(RELEASE)/libgpu_preflight.so)),,build)
+	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/share/gpu-preflight"
+	install -D -m 755 $(RELEASE)/gpu-preflight "$(DESTDIR)$(PREFIX)/bin/gpu-preflight"
+	install -D -m 644 $(RELEASE)/libgpu_preflight.so "$(DESTDIR)$(PREFIX)/lib/gpu-preflight/libgpu_preflight.so"
+	for file in etc/*; do \
+	  sed 's|@PREFIX@|$(PREFIX)|g' "$$file" | install -m "$$(test -x "$$file" && echo 755 || echo 644)" /dev/stdin \
+	    "$(DESTDIR)$(PREFIX)/share/gpu-preflight/$${file#etc/}" || exit; \
+	done
+
+uninstall:
+	rm -rf "$(DESTDIR)$(PREFIX)/bin/gpu-preflight" "$(DESTDIR)$(PREFIX)/lib/gpu-preflight" "$(DESTDIR)$(PREFIX)/share/gpu-preflight"
+
+docs: build
+	$(RELEASE)/gpu-preflight explain --markdown >docs/findings.md
+
+include tests/tests.mk

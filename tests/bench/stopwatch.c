@@ -1,0 +1,57 @@
+/* Two SPANK plugins, built from this file, that stand before and after gpu-preflight in plugstack.conf.
+ * Each task prints how long our hook took, and how long /bin/true takes to run from the same place.
+ * srun's own wall time swings by far more than either.
+ */
+#include <slurm/spank.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef AFTER
+SPANK_PLUGIN(stopwatch_after, 1)
+enum { IS_AFTER = 1 };
+#else
+SPANK_PLUGIN(stopwatch_before, 1)
+enum { IS_AFTER = 0 };
+#endif
+
+static long long microseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
+}
+
+static void time_true(void)
+{
+	char *words[] = { "/bin/true", NULL };
+	long long start = microseconds();
+	pid_t child = fork();
+
+	if (!child) {
+		execve(words[0], words, words + 1);
+		_exit(1);
+	}
+	waitpid(child, NULL, 0);
+	printf("true %lld\n", microseconds() - start);
+}
+
+int slurm_spank_task_init(spank_t spank, int count, char **words)
+{
+	uint32_t step = 0;
+	char now[32];
+
+	if (IS_AFTER)
+		printf("check %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
+	/* In turns, so that neither always gets the caches that the other has warmed. */
+	spank_get_item(spank, S_JOB_STEPID, &step);
+	if (step % 2 == IS_AFTER)
+		time_true();
+	fflush(stdout);
+	snprintf(now, sizeof now, "%lld", microseconds());
+	return setenv("STOPWATCH", now, 1);
+}

@@ -1,0 +1,96 @@
+//! Starts a cluster for each test, and asks it what happened.
+
+mod cluster;
+mod output;
+mod site;
+
+use std::{
+    env,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::OnceLock,
+    thread,
+};
+
+pub use self::{
+    cluster::Cluster,
+    output::{Job, codes},
+    site::Site,
+};
+
+/// The cluster of a site. Where none can run, the test fails in CI, and elsewhere says so and ends.
+macro_rules! start {
+    ($site:expr) => {
+        match $crate::harness::can_run() {
+            true => $crate::harness::Cluster::start($site),
+            false => return,
+        }
+    };
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// One of the scripts in tests/cluster, as root.
+pub fn script(name: &str) -> Command {
+    let path = repository().join("tests/cluster").join(name);
+    if nix::unistd::geteuid().is_root() {
+        return Command::new(path);
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.arg("--non-interactive")
+        .args(env::var("GPU_PREFLIGHT_CACHE").map(|cache| format!("GPU_PREFLIGHT_CACHE={cache}")))
+        .arg(path);
+    sudo
+}
+
+/// What `make stage` leaves, or why no cluster can run.
+fn stage() -> &'static Result<PathBuf, String> {
+    static STAGE: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    STAGE.get_or_init(|| {
+        let stage = env::var_os("GPU_PREFLIGHT_STAGE").ok_or("the cluster tests run through `make test`")?;
+        let trial = script("can-run")
+            .stdin(Stdio::null())
+            .output()
+            .map_err(|error| format!("it needs root or sudo: {error}"))?;
+        if trial.status.success() {
+            Ok(stage.into())
+        } else {
+            Err(String::from_utf8_lossy(&trial.stderr).trim().to_owned())
+        }
+    })
+}
+
+pub fn can_run() -> bool {
+    let Err(why) = stage() else { return true };
+    assert!(env::var_os("CI").is_none(), "the test cluster cannot run: {why}");
+    // Written directly, since the test runner hides what a passing test prints.
+    let _ = writeln!(io::stderr(), "*** SKIPPED {}: {why} ***", thread::current().name().unwrap_or("a test"));
+    false
+}
+
+/// Runs the tests whose names hold one of `filters`, ignored ones too, on Slurm `release` and cgroup v2.
+pub fn in_v2_guest(release: &str, filters: &[&str]) {
+    let Ok(stage) = stage() else { return };
+    assert!(script("provision").arg(release).stdout(Stdio::null()).status().unwrap().success());
+    let mut guest = script("guest");
+    guest.args([
+        "CI=true".to_owned(),
+        format!("GPU_PREFLIGHT_SLURM={release}"),
+        format!("GPU_PREFLIGHT_STAGE={}", stage.display()),
+    ]);
+    let output = guest
+        .arg(env::current_exe().unwrap())
+        .args(["--include-ignored", "--test-threads=1"])
+        .args(filters)
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && !text.contains("running 0 tests"),
+        "{text}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+}

@@ -1,0 +1,83 @@
+//! What a test changes in the cluster's files, which start as tests/cluster/site.
+
+use std::{env, fs, os::unix::fs::PermissionsExt, path::Path};
+
+use tempfile::TempDir;
+
+pub struct Site {
+    files: TempDir,
+    /// `None` for the Slurm of this machine.
+    pub(super) release: Option<String>,
+}
+
+impl Site {
+    /// gpu01 and gpu02, each with four GPUs under device cgroups, and the plugin with no config.
+    pub fn two_nodes() -> Self {
+        Self { files: tempfile::tempdir().unwrap(), release: env::var("GPU_PREFLIGHT_SLURM").ok() }
+    }
+
+    /// The same with gpu01 alone.
+    pub fn new() -> Self {
+        Self::two_nodes().node("0:a100 1:a100 2:a100 3:a100", "gpu:4")
+    }
+
+    pub fn release(self, release: &str) -> Self {
+        Self { release: Some(release.to_owned()), ..self }
+    }
+
+    /// The folder that is copied over the cluster's root.
+    pub fn root(&self) -> &Path {
+        self.files.path()
+    }
+
+    /// A file that starts with `#!` is executable.
+    pub fn file(self, path: &str, text: impl AsRef<[u8]>) -> Self {
+        let (path, text) = (self.files.path().join(path.trim_start_matches('/')), text.as_ref());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let is_binary = text.starts_with(b"\x7fELF");
+        fs::write(&path, [text, if is_binary { b"" } else { b"\n" }].concat()).unwrap();
+        let mode = if is_binary || text.starts_with(b"#!") { 0o755 } else { 0o644 };
+        fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
+        self
+    }
+
+    /// gpu01 alone, with `gpus` as load-driver takes them and `gres` as slurm.conf declares them.
+    pub fn node(self, gpus: &str, gres: &str) -> Self {
+        let gres = if gres.is_empty() { String::new() } else { format!("Gres={gres}") };
+        self.file("/etc/lab/nodes", format!("gpu01 {gpus}")).file(
+            "/etc/slurm/nodes.conf",
+            format!("GresTypes=gpu,shard\nNodeName=gpu01 CPUs=32 RealMemory=1000 {gres}"),
+        )
+    }
+
+    pub fn gres(self, text: &str) -> Self {
+        self.file("/etc/slurm/gres.conf", text)
+    }
+
+    /// Slurm then leaves `CUDA_VISIBLE_DEVICES` as the submitter had it, which is the simplest way to a wrong mask.
+    pub fn keeping_masks(self) -> Self {
+        self.gres("Name=gpu File=/dev/nvidia[0-3] Flags=no_gpu_env")
+    }
+
+    pub fn unconfined(self) -> Self {
+        self.file("/etc/slurm/cgroup.conf", "ConstrainDevices=no")
+    }
+
+    /// More lines for slurm.conf.
+    pub fn slurm(self, text: &str) -> Self {
+        self.file("/etc/slurm/site.conf", text)
+    }
+
+    pub fn config(self, text: &str) -> Self {
+        self.file("/etc/gpu-preflight/config.toml", text)
+    }
+
+    /// `how` is `optional` or `required`.
+    pub fn plugin(self, how: &str, arguments: &str) -> Self {
+        self.file("/etc/slurm/plugstack.conf", format!("{how} /usr/lib/gpu-preflight/libgpu_preflight.so {arguments}"))
+    }
+
+    pub fn without_plugin(self) -> Self {
+        self.file("/etc/slurm/plugstack.conf", "")
+    }
+}

@@ -1,0 +1,15 @@
+//! Real jobs on the test cluster. `make test` runs these; docs/testing.md describes the cluster.
+
+#[macro_use]
+mod harness;
+
+mod annotation;
+mod commands;
+mod faults;
+mod gpus;
+mod healthy;
+mod modes;
+mod option;
+mod pmi;
+mod releases;
+mod task_prolog;
