@@ -48,6 +48,7 @@ hooks! {
     slurm_spank_task_init => task::check;
     slurm_spank_task_exit => stepd::task_ended;
     slurm_spank_exit => stepd::finish;
+    slurm_spank_job_prolog => job_script::prolog;
     slurm_spank_job_epilog => job_script::epilog;
 }
 

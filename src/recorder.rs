@@ -1,7 +1,6 @@
 //! The plugin's end of the recorder: starting it outside the job's cgroups, and not waiting for it.
 
 use std::{
-    fs::{self, File},
     os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
     time::{Duration, Instant},
@@ -29,7 +28,7 @@ impl Recorder {
             .map_err(|error| format!("no socket for the recorder: {error}"))?;
         Program::new(binary, &["part", "recorder"])
             .input(serde_json::to_vec(step).map_err(|error| error.to_string())?)
-            .detach(theirs.as_fd(), &ways_out()?, TO_GET_READY)
+            .detach(theirs.as_fd(), &cgroup::ways_out()?, TO_GET_READY)
             .map_err(|error| format!("the recorder could not be started: {error}"))?;
         Ok(Self(ours))
     }
@@ -57,15 +56,4 @@ impl Recorder {
             patience = patience.max(if byte == [ANNOTATING] { FOR_ANNOTATION } else { FOR_LAST_WORD });
         }
     }
-}
-
-/// The `cgroup.procs` files through which a child leaves the step. Left inside, a stuck recorder would drain the
-/// node on Slurm 26.05 with cgroup v2, so none is better than that.
-fn ways_out() -> Result<Vec<File>, String> {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let open = |path: &Path| {
-        let file = File::options().write(true).open(path);
-        file.map_err(|error| format!("the recorder cannot leave the job's cgroup: {}: {error}", path.display()))
-    };
-    cgroup::outside_job(&own).iter().map(|folder| open(&folder.join("cgroup.procs"))).collect()
 }

@@ -20,7 +20,8 @@ stage: packages
 	@install -D -t "$(LAB)/bin" tests/cluster/inside/*
 	@mkdir "$(LAB)/driver" "$(LAB)/lib"
 	@$(CC) $(LAB_CFLAGS) -shared -fPIC -Wl,-soname,libcuda.so.1 tests/driver/cuda.c -o "$(LAB)/driver/libcuda.so.1"
-	@$(CC) $(LAB_CFLAGS) -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 tests/driver/nvml.c -o "$(LAB)/driver/libnvidia-ml.so.1"
+	@$(CC) $(LAB_CFLAGS) -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 tests/driver/nvml.c -o "$(LAB)/driver/libnvidia-ml.so.580.65.06"
+	@ln -s libnvidia-ml.so.580.65.06 "$(LAB)/driver/libnvidia-ml.so.1"
 	@$(CC) $(LAB_CFLAGS) tests/programs/which-gpu.c "$(LAB)/driver/libcuda.so.1" -o "$(LAB)/bin/which-gpu"
 	@mpicc.openmpi $(LAB_CFLAGS) tests/programs/hello.c -o "$(LAB)/bin/hello-openmpi"
 	@mpicc.mpich $(LAB_CFLAGS) tests/programs/hello.c -o "$(LAB)/bin/hello-mpich"

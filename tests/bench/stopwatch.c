@@ -26,6 +26,14 @@ static long long microseconds(void)
 	return now.tv_sec * 1000000LL + now.tv_nsec / 1000;
 }
 
+static int start_watch(void)
+{
+	char now[32];
+
+	snprintf(now, sizeof now, "%lld", microseconds());
+	return setenv("STOPWATCH", now, 1);
+}
+
 static void time_true(void)
 {
 	char *words[] = { "/bin/true", NULL };
@@ -43,7 +51,6 @@ static void time_true(void)
 int slurm_spank_task_init(spank_t spank, int count, char **words)
 {
 	uint32_t step = 0;
-	char now[32];
 
 	if (IS_AFTER)
 		printf("check %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
@@ -52,6 +59,17 @@ int slurm_spank_task_init(spank_t spank, int count, char **words)
 	if (step % 2 == IS_AFTER)
 		time_true();
 	fflush(stdout);
-	snprintf(now, sizeof now, "%lld", microseconds());
-	return setenv("STOPWATCH", now, 1);
+	return start_watch();
+}
+
+/* The two hooks alone would be Slurm's cost for an empty one. What lies between them is what ours adds. */
+int slurm_spank_job_prolog(spank_t spank, int count, char **words)
+{
+	FILE *log = IS_AFTER ? fopen("/var/log/stopwatch", "a") : NULL;
+
+	if (log) {
+		fprintf(log, "prolog %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
+		fclose(log);
+	}
+	return start_watch();
 }

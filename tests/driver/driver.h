@@ -25,7 +25,7 @@ struct gpu {
 static struct gpu gpus[MOST_GPUS];
 static int gpu_count;
 /* The numbers of the last `value` fault; zero without one. */
-static long long values[MOST_VALUES];
+static _Thread_local long long values[MOST_VALUES];
 
 static bool can_open(const char *path)
 {

@@ -22,7 +22,7 @@ fn assert_harmless(cluster: &Cluster, cause: &str) {
 }
 
 fn strict_site(how: &str, arguments: &str) -> Site {
-    Site::new().keeping_masks().plugin(how, &format!("mode=strict prolog=off {arguments}"))
+    Site::new().keeping_masks().plugin(how, &format!("mode=strict {arguments}"))
 }
 
 #[test]
@@ -32,7 +32,7 @@ fn a_broken_checker_leaves_the_job_unchanged_and_one_line() {
         assert_harmless(&cluster, "/opt/checker: No such file");
         for (script, cause) in [
             ("kill -SEGV $$", "crashed with SIGSEGV"),
-            ("exec sleep 600", "timed out after 1500 ms"),
+            ("exec sleep 600", "timed out after"),
             ("echo rubbish; echo more >&2", "gave an invalid reply"),
             ("exec cat /dev/zero", "printed more than"),
             ("exit 0", "gave no reply"),

@@ -4,7 +4,7 @@
 use std::{path::Path, thread, time::Duration};
 
 use crate::{
-    child::Program,
+    child::{Failure, Program},
     exchange::{self, Reply, Request},
     slurm,
     step::{Step, StepId},
@@ -17,9 +17,13 @@ pub const DEEP_ALLOWANCE: Duration = Duration::from_secs(30);
 pub fn ask(binary: &Path, request: &Request) -> Result<Reply, String> {
     let deep = request.step.option.as_ref().is_some_and(|option| option.deep);
     let limit = Duration::from_millis(request.timeout_ms) + if deep { DEEP_ALLOWANCE } else { Duration::ZERO };
-    let blame = |cause: String| format!("the checker {} {cause}", binary.display());
     let program = Program::new(binary, &["part", "checker"]).input(request.encode());
-    let output = program.run(limit, exchange::is_whole).map_err(|failure| blame(failure.to_string()))?;
+    reply_in(binary, program.run(limit, exchange::is_whole))
+}
+
+pub(crate) fn reply_in(binary: &Path, output: Result<Vec<u8>, Failure>) -> Result<Reply, String> {
+    let blame = |cause: String| format!("the checker {} {cause}", binary.display());
+    let output = output.map_err(|failure| blame(failure.to_string()))?;
     if output.is_empty() {
         return Err(blame("gave no reply".to_owned()));
     }

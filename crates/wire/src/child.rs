@@ -32,6 +32,14 @@ const LARGEST_OUTPUT: usize = 4 << 20;
 const REAPING: Duration = Duration::from_millis(50);
 const EXEC_FAILED: i32 = 126;
 
+/// What the output so far amounts to.
+pub enum Progress {
+    Partial,
+    /// Partial, and the program is to have this long from now.
+    Needs(Duration),
+    Whole,
+}
+
 #[derive(Debug)]
 pub enum Failure {
     NotStarted(io::Error),
@@ -100,7 +108,12 @@ impl Program {
 
     /// What it prints until `is_whole` accepts that, or until it exits with status 0.
     pub fn run(&self, limit: Duration, is_whole: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>, Failure> {
-        let deadline = Instant::now() + limit;
+        self.follow(limit, |output| if is_whole(output) { Progress::Whole } else { Progress::Partial })
+    }
+
+    /// The same, where what it prints can also move the deadline.
+    pub fn follow(&self, mut limit: Duration, progress: impl Fn(&[u8]) -> Progress) -> Result<Vec<u8>, Failure> {
+        let mut deadline = Instant::now() + limit;
         let (mut reader, writer) = io::pipe()?;
         let (input, null) = (self.input_file()?, null()?);
         let errors = if self.keep_errors { writer.as_fd() } else { null.as_fd() };
@@ -124,8 +137,10 @@ impl Program {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => break Err(error.into()),
             }
-            if is_whole(&output) {
-                break Ok(output);
+            match progress(&output) {
+                Progress::Whole => break Ok(output),
+                Progress::Needs(time) => (limit, deadline) = (time, Instant::now() + time),
+                Progress::Partial => {}
             }
             if output.len() > LARGEST_OUTPUT {
                 break Err(Failure::Flooded);
@@ -140,9 +155,14 @@ impl Program {
     /// Starts it as nobody's child, with `extra` as descriptor 3. It first joins the cgroups whose `cgroup.procs`
     /// are open in `cgroups`, and does not start if it cannot. SIGALRM ends it after `alarm`, unless it cancels that.
     pub fn detach(&self, extra: BorrowedFd, cgroups: &[File], alarm: Duration) -> io::Result<()> {
+        self.detach_with(&[extra], cgroups, alarm)
+    }
+
+    /// The same with several descriptors, numbered from 3.
+    pub fn detach_with(&self, extras: &[BorrowedFd], cgroups: &[File], alarm: Duration) -> io::Result<()> {
         let (input, null) = (self.input_file()?, null()?);
         let detached = Detached { cgroups, alarm: alarm.as_secs() as u32 };
-        let parent = self.fork(&[input.as_fd(), null.as_fd(), null.as_fd(), extra], Some(detached))?;
+        let parent = self.fork(&[&[input.as_fd(), null.as_fd(), null.as_fd()], extras].concat(), Some(detached))?;
         reap(parent, Instant::now() + Duration::from_secs(1));
         Ok(())
     }
@@ -192,6 +212,8 @@ impl Detached<'_> {
     unsafe fn leave(&self) {
         // SAFETY: plain system calls on open descriptors.
         unsafe {
+            // Out of the caller's process group before the caller goes on, and perhaps is killed.
+            libc::setsid();
             if bare_fork() != 0 {
                 libc::_exit(0);
             }

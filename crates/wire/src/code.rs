@@ -40,6 +40,8 @@ pub enum Family {
     Device,
     Mask,
     Software,
+    /// The driver and the cards. Root finds these, and only these can drain a node.
+    Node,
     Own,
 }
 
@@ -89,6 +91,13 @@ macro_rules! registry {
 registry! {
     GpuMissing "gpu-missing" Error User Device Never;
     GpuDenied "gpu-denied" Error User Device Never;
+    DriverMissing "driver-missing" Error User Node Never;
+    DriverMismatch "driver-mismatch" Error User Node Never;
+    UvmMissing "uvm-missing" Warning User Node Never;
+    GpuLost "gpu-lost" Error User Node Never;
+    GpuUnhealthy "gpu-unhealthy" Error User Node Never;
+    FabricNotReady "fabric-not-ready" Error User Node Never;
+    GpuBusy "gpu-busy" Warning User Node Never;
     GpuUnconfined "gpu-unconfined" Warning Admin Device OptIn;
     GpuNotRequested "gpu-not-requested" Warning User Device Never;
     GpuBoundPerTask "gpu-bound-per-task" Note User Device Never;

@@ -19,7 +19,7 @@ pub struct Request {
     pub step: Step,
     /// The task's position among the step's tasks on this node.
     pub local_task: u32,
-    /// The check runs as TaskProlog, and not from the plugin.
+    /// The check runs from a TaskProlog or Prolog script, and not from the plugin.
     pub task_prolog: bool,
     /// How long the checker has. It gives up on a slow probe in time to report the rest.
     pub timeout_ms: u64,

@@ -69,9 +69,7 @@ impl JobFolder {
     }
 
     pub fn save_step(&self, step: &Step) -> io::Result<()> {
-        let mut file = File::create(self.step_file(step.id))?;
-        file.set_permissions(Permissions::from_mode(0o644))?;
-        file.write_all(&serde_json::to_vec(step)?)
+        replace(&self.step_file(step.id), &serde_json::to_vec(step)?, 0o644)
     }
 
     pub fn load_step(&self, step: StepId) -> Option<Step> {
@@ -91,6 +89,18 @@ pub fn remove_abandoned(age: Duration) {
             let _ = fs::remove_dir_all(folder.path());
         }
     }
+}
+
+/// Writes a file with exactly `mode`, so that a reader sees all of it or what was there before.
+pub fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(format!(".{}", std::process::id()));
+    let written = File::create(&draft).and_then(|mut file| {
+        file.set_permissions(Permissions::from_mode(mode))?;
+        file.write_all(bytes)?;
+        fs::rename(&draft, path)
+    });
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Makes a folder with exactly `mode`, whatever the umask. False if it was there.

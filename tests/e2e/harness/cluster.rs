@@ -138,6 +138,18 @@ impl Cluster {
         self.admin(&format!(r"sdiag | sed -nE 's/^\s*{kind} .* count: *([0-9]+).*/\1/p'")).parse().unwrap_or(0)
     }
 
+    /// Replaces the faults of gpu01's simulated driver, which tests/driver/driver.h describes.
+    pub fn inject(&self, faults: &str) {
+        self.on("gpu01", &format!("cat >/run/driver/faults <<END\n{faults}\nEND"));
+    }
+
+    /// Each drained node and its reason. The nodes are then resumed.
+    pub fn take_drains(&self) -> String {
+        let reasons = self.admin("sinfo --noheader --list-reasons --format='%n %E'");
+        self.admin("for node in $(sinfo --noheader --list-reasons --format=%n); do scontrol update NodeName=$node State=RESUME; done");
+        reasons
+    }
+
     /// Asserts that the job succeeded with no message and no annotation.
     #[track_caller]
     pub fn assert_quiet(&self, job: &Job) {

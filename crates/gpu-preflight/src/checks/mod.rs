@@ -5,6 +5,7 @@ mod deep;
 mod devices;
 mod environment;
 mod mask;
+mod node;
 pub mod ownership;
 mod pmi;
 mod request;
@@ -36,7 +37,7 @@ const CHECKS: &[Check] = &[
 /// At most one finding for each code.
 pub fn run(facts: &Facts) -> Vec<Finding> {
     let ownership = ownership::of(facts);
-    let found = CHECKS.iter().filter_map(|check| check(facts, &ownership));
+    let found = node::CHECKS.iter().chain(CHECKS).filter_map(|check| check(facts, &ownership));
     let (undecided, mut findings): (Vec<_>, Vec<_>) = found.partition(|finding| finding.code == Code::CheckIncomplete);
 
     let mut causes = facts.gaps.clone();
@@ -46,6 +47,11 @@ pub fn run(facts: &Facts) -> Vec<Finding> {
     causes.extend(undecided.into_iter().map(|finding| finding.message));
     findings.extend(causes.split_first().map(|(first, rest)| Finding::incomplete(first).evidence(rest)));
     findings
+}
+
+/// Root's checks, of the driver and the cards alone.
+pub fn of_node(facts: &Facts) -> Vec<Finding> {
+    node::CHECKS.iter().filter_map(|check| check(facts, &Ownership::Outside)).collect()
 }
 
 /// "1 GPU", "2 GPUs".

@@ -86,6 +86,7 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
         first_on_node: true,
         before_task_prolog: false,
         thorough: true,
+        may_load_nvml: true,
         patience: PATIENCE,
     };
     let outcome = pipeline::run(&subject, &policy, false);

@@ -56,6 +56,7 @@ fn answer(mut request: Request) -> Result<Reply, String> {
         first_on_node,
         before_task_prolog: !request.task_prolog,
         thorough: summarises || policy.option.deep,
+        may_load_nvml: false,
         patience: Duration::from_millis(request.timeout_ms),
     };
     let mut outcome = pipeline::run(&subject, &policy, true);
@@ -88,7 +89,11 @@ fn reply(request: &Request, policy: &Policy, outcome: &Outcome, summarises: bool
         is_told || policy.option.verbose || policy.stops(finding, step.id)
     };
     let shown = findings.iter().filter(is_shown);
-    messages.extend(shown.map(|finding| once(format!("say {}", finding.key()), message::finding(finding, &step.node))));
+    messages.extend(shown.map(|finding| Once {
+        // The prolog looked once, and what it saw is no news at each later step.
+        per_job: finding.code.entry().family == Family::Node && !stop,
+        ..once(format!("say {}", finding.key()), message::finding(finding, &step.node))
+    }));
     messages.extend(stop.then(|| once("say stopped".to_owned(), message::stopped(&step.node))));
 
     let keys: Vec<String> = findings.iter().filter(|finding| finding.matters()).map(Finding::key).collect();

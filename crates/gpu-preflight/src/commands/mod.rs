@@ -3,6 +3,9 @@
 mod check;
 mod checker;
 mod explain;
+mod node;
+mod nvml;
+mod prolog;
 mod recorder;
 mod task_prolog;
 
@@ -14,7 +17,7 @@ use std::{
 
 use clap::Parser;
 
-use crate::gather;
+use crate::{gather, output::syslog};
 
 /// Checks that a Slurm job can use its GPUs and its MPI, and names the cause when it cannot.
 ///
@@ -28,6 +31,12 @@ enum Command {
     Explain(explain::Arguments),
     /// Make the task's checks as Slurm's TaskProlog program
     TaskProlog(task_prolog::Arguments),
+    /// Check a job's GPUs as Slurm's Prolog program, where the plugin does not
+    Prolog(prolog::Arguments),
+    /// Remove a job's state as Slurm's Epilog program, where the plugin does not
+    Epilog,
+    /// Check every GPU of this node, as for HealthCheckProgram or NHC
+    Node(node::Arguments),
 }
 
 /// Whether an error was found, or why the command could not run.
@@ -39,6 +48,8 @@ pub fn run() -> ExitCode {
     let status = match (word(1).as_str(), word(2).as_str()) {
         ("part", "checker") => checker::run(),
         ("part", "recorder") => recorder::run(),
+        ("part", "prolog") => prolog::part(),
+        ("part", "nvml") => nvml::run(),
         ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
             .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
             .map(|()| false),
@@ -46,9 +57,12 @@ pub fn run() -> ExitCode {
             Ok(Command::Check(arguments)) => check::run(&arguments),
             Ok(Command::Explain(arguments)) => explain::run(&arguments),
             Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
-            // Slurm kills a task whose prolog fails.
-            Err(error) if word(1) == "task-prolog" && error.use_stderr() => {
-                Ok(task_prolog::give_up(&error.to_string()))
+            Ok(Command::Prolog(arguments)) => prolog::run(&arguments),
+            Ok(Command::Epilog) => prolog::epilog(),
+            Ok(Command::Node(arguments)) => node::run(&arguments),
+            // Slurm kills the task, or drains the node, when one of these fails.
+            Err(error) if ["task-prolog", "prolog", "epilog"].contains(&word(1).as_str()) && error.use_stderr() => {
+                Ok(give_up(&error.to_string()))
             }
             Err(error) => error.exit(),
         },
@@ -57,6 +71,14 @@ pub fn run() -> ExitCode {
         let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(&cause, 4000));
         ExitCode::from(2)
     })
+}
+
+/// Says why one of Slurm's scripts made no check. The job goes on, so this is never an error.
+fn give_up(cause: &str) -> bool {
+    let cause = cause.lines().next().unwrap_or_default();
+    syslog::trouble(None, cause);
+    let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(cause, 1000));
+    false
 }
 
 /// Writes to stdout. A reader that has gone, such as `head`, is no error.

@@ -12,9 +12,14 @@ pub mod hostlist;
 pub mod ld_cache;
 pub mod loader;
 pub mod mpi;
+pub mod node_state;
+pub mod numbering;
+pub mod nvml;
 pub mod program;
 pub mod slurm;
+pub mod snapshot;
 pub mod step;
+pub mod survey;
 #[cfg(test)]
 mod testing;
 
@@ -41,6 +46,8 @@ pub struct Subject<'a> {
     pub before_task_prolog: bool,
     /// Gather what a report shows, and not only what the checks need.
     pub thorough: bool,
+    /// Without a snapshot, ask NVML. It is too slow for the start of a task.
+    pub may_load_nvml: bool,
     /// The time for all the probes that can block.
     pub patience: Duration,
 }
@@ -71,10 +78,18 @@ pub fn facts(subject: &Subject) -> Facts {
             facts.setup = or_gap(slurm::setup(step), needed.then_some(&mut facts.gaps));
         }
     }
+    if let Some(snapshot) =
+        subject.step.filter(|_| facts.allocation() != Some(&Allocation::None)).and_then(snapshot::load)
+    {
+        snapshot::apply(snapshot, &mut facts, subject.thorough);
+    }
     let needed = needs_cards(&facts);
-    if needed || subject.thorough {
+    if facts.cards.is_none() && (needed || subject.thorough) {
         let cards = driver::cards(&facts.devices.addresses, FOR_CARDS.min(subject.patience / 4));
         facts.cards = or_gap(cards, needed.then_some(&mut facts.gaps));
+    }
+    if subject.may_load_nvml && facts.health.is_none() {
+        nvml::complete(&mut facts, subject.patience / 2);
     }
     facts
 }

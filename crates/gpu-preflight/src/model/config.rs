@@ -9,6 +9,8 @@ use wire::{
     text,
 };
 
+const LONGEST_NODE_TIMEOUT_MS: u64 = 300_000;
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -104,6 +106,10 @@ impl Config {
         if !file.is_empty() && !file.starts_with('/') {
             let cause = "`file` must be an absolute path, or \"\" for none".to_owned();
             return Err(Mistake { line: line_at(source.rfind(&*file).unwrap_or(0)), cause });
+        }
+        if !(1..=LONGEST_NODE_TIMEOUT_MS).contains(&config.node.timeout_ms) {
+            let cause = format!("`timeout_ms` must be from 1 to {LONGEST_NODE_TIMEOUT_MS}");
+            return Err(Mistake { line: line_at(source.rfind("timeout_ms").unwrap_or(0)), cause });
         }
         Ok(config)
     }

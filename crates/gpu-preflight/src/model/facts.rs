@@ -7,6 +7,7 @@ use wire::step::StepId;
 
 use super::{
     devices::{Card, Devices},
+    health::Health,
     mask::{self, Mask},
     program::{CudaTrial, Program},
     setup::Setup,
@@ -37,6 +38,8 @@ pub struct Facts {
     /// In PCI order.
     pub cards: Option<Vec<Card>>,
     pub setup: Option<Setup>,
+    /// From the prolog's snapshot in a job, and from NVML otherwise.
+    pub health: Option<Health>,
     pub program: Option<Program>,
     pub cuda: Option<CudaTrial>,
     /// Probes that were needed and failed.

@@ -6,6 +6,7 @@ pub mod devices;
 pub mod environment;
 pub mod facts;
 pub mod finding;
+pub mod health;
 pub mod mask;
 pub mod program;
 pub mod record;

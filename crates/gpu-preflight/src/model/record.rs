@@ -63,6 +63,8 @@ pub enum Stage {
     Task,
     TaskProlog,
     Check,
+    Prolog,
+    Node,
 }
 
 /// As much as is known of one of the job's GPUs.

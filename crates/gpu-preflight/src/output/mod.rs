@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod annotation;
+pub mod drain;
 pub mod file;
 pub mod message;
 pub mod ration;

@@ -29,7 +29,7 @@ use wire::{
 use self::{annotator::Annotator, inbox::Inbox, sieve::Sieve};
 use super::Status;
 use crate::{
-    gather,
+    gather::{self, survey::Survey},
     model::record::Report,
     output::{self, annotation, file},
     policy::Policy,
@@ -57,6 +57,10 @@ pub fn run() -> Status {
     let mut inbox = Inbox::open(folder.socket(step.id), step.uid)?;
     alarm::cancel();
     inbox.tell_plugin(READY);
+
+    if step.array.is_some() && step.gpus.is_some() {
+        Survey::note_array(step.uid);
+    }
 
     let mut sieve = Sieve::new(&policy, claims);
     thread::scope(|scope| {

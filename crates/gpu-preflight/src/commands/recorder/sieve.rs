@@ -3,7 +3,10 @@
 
 use std::collections::HashSet;
 
-use wire::{claims::Claims, code::Code};
+use wire::{
+    claims::Claims,
+    code::{Code, Family},
+};
 
 use crate::{
     model::{finding::Finding, record::Report},
@@ -34,9 +37,9 @@ impl<'a> Sieve<'a> {
         (news > 0 || is_first).then_some(report)
     }
 
-    /// What concerns the user is logged once a step. The rest is the same for every step, and is logged once a job.
+    /// A fault of the step is logged once a step. The rest is the same for every step, and is logged once a job.
     fn is_new(&mut self, finding: &Finding) -> bool {
-        if finding.concerns_user() {
+        if finding.concerns_user() && finding.code.entry().family != Family::Node {
             self.in_step.insert(finding.key())
         } else if finding.code == Code::CheckIncomplete {
             // Some room in the job's table, and never all of it.

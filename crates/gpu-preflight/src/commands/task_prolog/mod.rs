@@ -5,7 +5,6 @@
 mod marks;
 
 use std::{
-    io::{self, Write},
     os::unix::{ffi::OsStrExt, net::UnixDatagram},
     path::{Path, PathBuf},
     time::Duration,
@@ -21,7 +20,7 @@ use wire::{
 };
 
 use self::marks::Marks;
-use super::{Status, print};
+use super::{Status, give_up, print};
 use crate::{
     gather::{self, deadline},
     model::{environment::Environment, finding::Finding, record::Report},
@@ -67,14 +66,6 @@ pub fn run(arguments: &Arguments) -> Status {
             false
         }
     })
-}
-
-/// Says why no check was made. The task goes on, so this is never an error.
-pub fn give_up(cause: &str) -> bool {
-    let cause = cause.lines().next().unwrap_or_default();
-    syslog::trouble(None, &format!("task-prolog: {cause}"));
-    let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(cause, 1000));
-    false
 }
 
 /// True if the task is to stop.

@@ -1,0 +1,118 @@
+//! The state of the driver and the GPUs. Root makes these checks before a job, and its tasks repeat them from the snapshot.
+
+use wire::code::Code;
+
+use super::ownership::Ownership;
+use crate::model::{
+    devices::Access,
+    facts::Facts,
+    finding::Finding,
+    health::{Driver, GpuHealth, Health},
+};
+
+pub const CHECKS: &[super::Check] = &[driver, uvm, lost, unhealthy, fabric, busy, unanswered];
+
+const HELP: &str = "tell an admin, and submit again with --exclude for this node";
+
+fn health<'a>(facts: &'a Facts, ownership: &Ownership) -> Option<&'a Health> {
+    facts.health.as_ref().filter(|_| *ownership != Ownership::NoGpus)
+}
+
+/// One finding for all the GPUs for which `fault` gives evidence. `what` follows their names.
+fn for_each_gpu(
+    health: &Health,
+    code: Code,
+    what: [&str; 2],
+    fault: impl Fn(&GpuHealth) -> Vec<String>,
+) -> Option<Finding> {
+    let (mut names, mut evidence) = (Vec::new(), Vec::new());
+    for gpu in &health.gpus {
+        let signs = fault(gpu);
+        if !signs.is_empty() && !names.contains(&gpu.name()) {
+            names.push(gpu.name());
+            let address = gpu.card.as_ref().map(|card| &card.address).or(gpu.target.address.as_ref());
+            let place = address.map(|address| format!(" at {address}")).unwrap_or_default();
+            evidence.push(format!("{}{place}: {}", gpu.name(), signs.join("; ")));
+        }
+    }
+    let message = format!("{} {}", names.join(", "), what[usize::from(names.len() > 1)]);
+    (!names.is_empty()).then(|| Finding::new(code, message).evidence(evidence).evidence(&health.consequence).help(HELP))
+}
+
+fn driver(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let health = health(facts, ownership)?;
+    let finding = match &health.driver {
+        Driver::NoFault => return None,
+        Driver::Missing => {
+            Finding::new(Code::DriverMissing, "NVIDIA's kernel module is not loaded, so no GPU can be used")
+        }
+        Driver::Mismatch(library) => {
+            let [kernel, library] =
+                [&facts.devices.driver, library].map(|version| version.as_deref().unwrap_or("of another version"));
+            Finding::new(
+                Code::DriverMismatch,
+                format!("the kernel module is {kernel} and the driver's libraries are {library}"),
+            )
+            .evidence(["NVML refuses to start, as after an upgrade without a reboot"])
+        }
+    };
+    Some(finding.evidence(&health.consequence).help(HELP))
+}
+
+/// Judged from /dev as it is now, since a site's own Prolog often makes this node after ours has run.
+fn uvm(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let devices = &facts.devices;
+    let could_work =
+        devices.control.access == Access::Reachable && matches!(ownership, Ownership::Own { .. } | Ownership::Outside);
+    (could_work && devices.has_nvidia() && devices.uvm.access == Access::Missing && !devices.made_on_demand).then(
+        || {
+            Finding::new(Code::UvmMissing, "there is no /dev/nvidia-uvm, and no setuid nvidia-modprobe to make it")
+                .help("ask an admin to run `nvidia-modprobe -u -c 0`, and to have that done at boot")
+        },
+    )
+}
+
+fn lost(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let what = ["has fallen off the bus", "have fallen off the bus"];
+    for_each_gpu(health(facts, ownership)?, Code::GpuLost, what, |gpu| gpu.lost.iter().cloned().collect())
+}
+
+fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    for_each_gpu(
+        health(facts, ownership)?,
+        Code::GpuUnhealthy,
+        ["needs a reset or a repair", "need a reset or a repair"],
+        |gpu| {
+            let errors = (gpu.uncorrected_errors > 0)
+                .then(|| format!("uncorrected ECC errors since the last reset: {}", gpu.uncorrected_errors));
+            let remap = gpu.remap_failed.then(|| "a row of memory could not be remapped".to_owned());
+            [errors, remap, gpu.needs_reset.clone()].into_iter().flatten().collect()
+        },
+    )
+}
+
+fn fabric(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let what = ["is waiting for Fabric Manager", "are waiting for Fabric Manager"];
+    for_each_gpu(health(facts, ownership)?, Code::FabricNotReady, what, |gpu| {
+        gpu.fabric.iter().map(|state| format!("its registration {state}")).collect()
+    })
+}
+
+fn busy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let what = ["is held by a process that belongs to no job", "are held by processes that belong to no job"];
+    for_each_gpu(health(facts, ownership)?, Code::GpuBusy, what, |gpu| {
+        let described = gpu.strangers().map(|holder| {
+            let memory = holder.bytes.map_or("a context".to_owned(), |bytes| format!("{} MiB", bytes >> 20));
+            format!("{} holds {memory}", holder.who.as_deref().unwrap_or("a process"))
+        });
+        described.collect()
+    })
+}
+
+fn unanswered(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let health = health(facts, ownership)?;
+    let of_gpus = health.gpus.iter().filter(|gpu| gpu.lost.is_none());
+    let of_gpus = of_gpus.flat_map(|gpu| gpu.unknown.iter().map(|cause| format!("{}: {cause}", gpu.name())));
+    let causes: Vec<String> = health.unknown.iter().cloned().chain(of_gpus).collect();
+    (!causes.is_empty()).then(|| Finding::incomplete(causes.join("; ")))
+}

@@ -1,0 +1,157 @@
+//! The check of a job's GPUs before its first step on a node, as root: `prolog`, `epilog`, and the part that does it.
+
+use std::{
+    io::{self, Read},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use wire::{
+    arguments::DEFAULT_TIMEOUT,
+    exchange::{Reply, Request},
+    option::Mode,
+    prolog,
+    state::{self, JobFolder},
+    step::Step,
+};
+
+use super::{Status, node, print};
+use crate::{
+    gather::{self, numbering::Numbering, slurm::Files, snapshot, survey::Survey},
+    model::{
+        config::Annotate,
+        finding::Finding,
+        health::{Health, Snapshot},
+        record::{Record, Stage},
+    },
+    output::{self, annotation, drain, syslog},
+    policy::Policy,
+};
+
+/// For what is neither NVML nor the controller.
+const SLACK: Duration = Duration::from_secs(2);
+const FOR_CONTROLLER: Duration = Duration::from_secs(60);
+/// A requeued job comes back no sooner, so an older snapshot may be of its last run.
+const SAME_RUN: Duration = Duration::from_secs(100);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    site: node::Site,
+    /// Use this mode instead of the config's
+    #[arg(long)]
+    mode: Option<Mode>,
+}
+
+/// As Slurm's `Prolog`. It never fails, since Slurm would drain the node.
+pub fn run(arguments: &Arguments) -> Status {
+    let Some(step) = prolog::step_from_environment() else {
+        return Ok(super::give_up("prolog runs as root before a job, as Slurm's Prolog"));
+    };
+    let step = Step {
+        site_mode: arguments.mode,
+        config: arguments.site.config.clone(),
+        slurm_bin: arguments.site.slurm_bin.clone(),
+        ..step
+    };
+    let is_recent = |path: PathBuf| {
+        path.metadata()
+            .and_then(|status| status.modified())
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < SAME_RUN))
+    };
+    let is_done = snapshot::load(&step).is_some_and(|snapshot| snapshot.by_plugin || is_recent(snapshot::path(&step)));
+    if step.gpus.is_some()
+        && !is_done
+        && let Err(cause) = prolog::run(Path::new("/proc/self/exe"), &step, DEFAULT_TIMEOUT, false)
+        && JobFolder::create(step.job, step.uid)
+            .and_then(|folder| folder.claims())
+            .map_or(true, |claims| claims.claim("trouble"))
+    {
+        syslog::trouble(Some(step.job), &format!("not checked: {cause}"));
+    }
+    Ok(false)
+}
+
+/// As Slurm's `Epilog`, for a site without the plugin.
+pub fn epilog() -> Status {
+    prolog::step_from_environment().iter().for_each(|step| drop(JobFolder::of(step.job, step.uid).remove()));
+    Ok(false)
+}
+
+pub fn part() -> Status {
+    let mut bytes = Vec::new();
+    io::stdin().read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    let trouble = Request::decode(&bytes).and_then(|request| check(&request.step, !request.task_prolog)).err();
+    print(&Reply { trouble, ..Reply::default() }.encode()).map(|()| false)
+}
+
+fn check(step: &Step, by_plugin: bool) -> Result<(), String> {
+    // The job's option has no say in what root does to the node.
+    let policy = Policy::new(gather::config::load(step.config.as_deref(), &step.slurm_conf)?, Some(step));
+    if policy.mode == Mode::Off {
+        return Ok(());
+    }
+    let limit = Duration::from_millis(policy.config.node.timeout_ms);
+    print(&prolog::more_time(limit + SLACK))?;
+    let numbering = Numbering::read(&Files::read(&step.slurm_conf)?, &step.node)?;
+    if !numbering.expects_nvidia() {
+        return Ok(());
+    }
+
+    let (epoch, survey) = (snapshot::epoch(), Survey::new(limit)?);
+    let mut cards = survey.cards();
+    let targets = numbering.targets(step.gpus.as_deref().unwrap_or_default(), step.mask.as_deref(), &cards);
+    if targets.as_ref().is_ok_and(Vec::is_empty) {
+        return Ok(());
+    }
+    let health = node::examine(targets, &cards, |targets| survey.for_job(targets, step.uid));
+    health.complete(&mut cards);
+    let mut snapshot = Snapshot {
+        epoch,
+        by_plugin,
+        order: numbering.detected_order(&cards),
+        cards,
+        health: health.clone().for_user(),
+    };
+    // Saved before anything that can block, and again once there is a consequence to tell.
+    save(step, &snapshot)?;
+
+    let (mut facts, findings) = node::judge(health, &policy);
+    if let Some(fault) = node::to_drain_for(&findings, &policy) {
+        print(&prolog::more_time(FOR_CONTROLLER))?;
+        snapshot.health.consequence = Some(take_out(step, &policy, fault));
+        let _ = save(step, &snapshot);
+        facts
+            .health
+            .iter_mut()
+            .for_each(|health: &mut Health| health.consequence = snapshot.health.consequence.clone());
+    }
+    // A healthy job's one record comes from its first task.
+    if findings.iter().any(Finding::matters) {
+        let heading = Record { step: None, ..gather::step::heading(Some(step), policy.mode) };
+        output::log(&node::record(&heading, Stage::Prolog, &facts, &policy), &policy.config.log);
+    }
+    Ok(())
+}
+
+fn save(step: &Step, snapshot: &Snapshot) -> Result<(), String> {
+    let bytes = serde_json::to_vec(snapshot).map_err(|error| error.to_string())?;
+    let saved =
+        JobFolder::create(step.job, step.uid).and_then(|_| state::replace(&snapshot::path(step), &bytes, 0o644));
+    saved.map_err(|error| format!("{}: {error}", snapshot::path(step).display()))
+}
+
+/// Drains the node and requeues the job. Gives what came of it.
+fn take_out(step: &Step, policy: &Policy, fault: &Finding) -> String {
+    if let Err(cause) = drain::drain(step, fault) {
+        return format!("the node could not be drained: {cause}");
+    }
+    // A requeued job runs no task here that could annotate it.
+    if policy.config.annotate != Annotate::Off {
+        let _ = annotation::annotate(step, policy.config.annotate, &[fault.code]);
+    }
+    match drain::requeue(step) {
+        Ok(()) => "the node is drained, and the job was requeued".to_owned(),
+        Err(_) => "the node is drained, and Slurm would not requeue this job, so it starts here".to_owned(),
+    }
+}

@@ -1,0 +1,79 @@
+//! What root remembers of the node's GPUs between jobs. Each note is void once the boot or the driver changes.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use nix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use wire::state;
+
+use super::snapshot;
+
+pub struct NodeState {
+    folder: PathBuf,
+    epoch: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Note<T> {
+    epoch: String,
+    written: Duration,
+    value: T,
+}
+
+/// The time since boot, which no change of the clock moves.
+pub fn now() -> Duration {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
+}
+
+impl NodeState {
+    pub fn open() -> io::Result<Self> {
+        let folder = Path::new(state::ROOT).join("node");
+        state::make_folder(Path::new(state::ROOT), 0o755)?;
+        state::make_folder(&folder, 0o700)?;
+        Ok(Self { folder, epoch: snapshot::epoch() })
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name.replace('/', "_"))
+    }
+
+    /// The note called `name`, and its age.
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Option<(T, Duration)> {
+        let note: Note<T> = serde_json::from_slice(&fs::read(self.path(name)).ok()?).ok()?;
+        Some((note.value, now().checked_sub(note.written)?)).filter(|_| note.epoch == self.epoch)
+    }
+
+    /// A note that cannot be written only costs a later job its time.
+    pub fn write(&self, name: &str, value: impl Serialize) {
+        let note = Note { epoch: self.epoch.clone(), written: now(), value };
+        let _ = state::replace(&self.path(name), &serde_json::to_vec(&note).unwrap_or_default(), 0o600);
+    }
+
+    /// The right to be the node's one NVML child, for whoever holds the file open. It waits for another holder
+    /// only until that one's own deadline or `deadline`, so nobody waits for a stuck child twice.
+    pub fn lock(&self, deadline: Duration) -> io::Result<Option<File>> {
+        let mut file =
+            File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(self.path("lock"))?;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return file.write_all(&(deadline.as_millis() as u64).to_ne_bytes()).map(|()| Some(file)),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) => {}
+            }
+            // A holder that has just come may not have replaced the last one's deadline yet.
+            thread::sleep(Duration::from_millis(2));
+            let mut holders = [0xff; 8];
+            file.read_at(&mut holders, 0)?;
+            if now() >= deadline.min(Duration::from_millis(u64::from_ne_bytes(holders))) && file.try_lock().is_err() {
+                return Ok(None);
+            }
+        }
+    }
+}

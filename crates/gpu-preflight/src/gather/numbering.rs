@@ -1,0 +1,142 @@
+//! Which cards Slurm's numbers name, for root, who has no cgroup to tell.
+
+use std::fs;
+
+use wire::conf::Conf;
+
+use super::{gres, slurm::Files};
+use crate::model::{devices::Card, health::Target, setup::Gres};
+
+pub struct Numbering {
+    pub gres: Gres,
+    /// How many GPUs slurm.conf gives the node.
+    declared: Option<usize>,
+    /// Shards or MPS are on only some GPUs, and are numbered among those.
+    has_own_sharing_list: bool,
+}
+
+impl Numbering {
+    pub fn read(files: &Files, node: &str) -> Result<Self, String> {
+        let conf = files.beside("gres.conf")?;
+        let gres = gres::list(&files.slurm, &conf, node)?;
+        let declared = gres::declared(&files.slurm, node).map(|types| types.iter().map(|(_, count)| count).sum());
+        Ok(Self { has_own_sharing_list: has_own_sharing_list(&conf, node, &gres)?, gres, declared })
+    }
+
+    /// Whether any of the node's GPUs should be NVIDIA's.
+    pub fn expects_nvidia(&self) -> bool {
+        let is_detected = matches!(self.gres.autodetect.as_deref(), Some("nvml" | "nvidia"));
+        !self.gres.minors().is_empty() || (self.gres.entries.is_empty() && is_detected)
+    }
+
+    /// The minor at each position of a list that AutoDetect made. Empty if that cannot be told.
+    pub fn detected_order(&self, cards: &[Card]) -> Vec<u32> {
+        let listed = self.gres.minors();
+        let included =
+            cards.iter().filter(|card| !card.excluded && (listed.is_empty() || listed.contains(&card.minor)));
+        let mut minors: Vec<u32> = included.map(|card| card.minor).collect();
+        // Instances come after the whole GPUs, and Slurm drops the GPUs that slurm.conf has no room for.
+        if has_mig_instances() || self.declared.is_some_and(|count| count != minors.len()) {
+            return Vec::new();
+        }
+        match self.gres.autodetect.as_deref() {
+            Some("nvml") => {}
+            Some("nvidia") => minors.sort_unstable(),
+            _ => minors.clear(),
+        }
+        minors
+    }
+
+    /// The GPUs behind a prolog's `SLURM_JOB_GPUS` and its mask, which has UUIDs wherever Slurm knows them.
+    /// Another vendor's are left out.
+    pub fn targets(&self, indexes: &str, mask: Option<&str>, cards: &[Card]) -> Result<Vec<Target>, String> {
+        let order = self.detected_order(cards);
+        let words = mask.unwrap_or_default().split(',').chain(std::iter::repeat(""));
+        let mut targets = Vec::new();
+        for (index, word) in indexes.split(',').zip(words) {
+            let unknown = || format!("which card is number {index} in Slurm's list is unknown");
+            let index: usize = index.parse().map_err(|_| unknown())?;
+            let target = if word.starts_with("GPU-") || word.starts_with("MIG-") {
+                let card = cards.iter().find(|card| card.uuid.as_deref() == Some(word));
+                card.map_or(Target { uuid: Some(word.to_owned()), ..Target::default() }, Target::of)
+            } else if self.has_own_sharing_list {
+                return Err(unknown());
+            } else {
+                let minor = match self.gres.entries.get(index).filter(|_| self.gres.ordered) {
+                    Some(entry) => entry.minor(),
+                    None => Some(*order.get(index).ok_or_else(unknown)?),
+                };
+                let Some(minor) = minor else { continue };
+                by_minor(minor, cards)
+            };
+            if !targets.contains(&target) {
+                targets.push(target);
+            }
+        }
+        Ok(targets)
+    }
+}
+
+pub fn by_minor(minor: u32, cards: &[Card]) -> Target {
+    let card = cards.iter().find(|card| card.minor == minor);
+    card.map_or(Target { minor: Some(minor), ..Target::default() }, Target::of)
+}
+
+fn has_own_sharing_list(conf: &Conf, node: &str, gres: &Gres) -> Result<bool, String> {
+    let gpus: Vec<&str> = gres.entries.iter().filter_map(|entry| Some(entry.0.first()?.path.as_str())).collect();
+    for kind in ["shard", "mps"] {
+        let lines = gres::lines_for(conf, node)
+            .filter(|line| line.get("Name").is_some_and(|name| name.eq_ignore_ascii_case(kind)));
+        let listed = lines.map(gres::listed).collect::<Result<Vec<_>, _>>()?;
+        let files: Vec<&str> = listed.iter().flatten().filter_map(|gpu| Some(gpu.files.first()?.as_str())).collect();
+        if !gpus.starts_with(&files) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn has_mig_instances() -> bool {
+    let gpus = fs::read_dir("/proc/driver/nvidia/capabilities").into_iter().flatten().flatten();
+    let mut instances = gpus.flat_map(|gpu| fs::read_dir(gpu.path().join("mig"))).flatten().flatten();
+    instances.any(|entry| entry.file_name().as_encoded_bytes().starts_with(b"gi"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(gres_conf: &str, count: u32, indexes: &str, mask: Option<&str>) -> Result<String, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let slurm_conf = folder.path().join("slurm.conf");
+        fs::write(&slurm_conf, format!("GresTypes=gpu\nNodeName=n Gres=gpu:{count}")).unwrap();
+        fs::write(folder.path().join("gres.conf"), gres_conf).unwrap();
+        let card = |minor: u32| Card { minor, uuid: Some(format!("GPU-{minor}")), ..Card::default() };
+        let targets = Numbering::read(&Files::read(&slurm_conf)?, "n")?.targets(indexes, mask, &[2, 0, 1].map(card))?;
+        Ok(targets.iter().map(Target::name).collect::<Vec<_>>().join(" ").replace("/dev/nvidia", ""))
+    }
+
+    #[test]
+    fn each_kind_of_list_has_its_own_order() {
+        assert_eq!(names("Name=gpu File=/dev/nvidia[1,2,0]", 3, "0,2", None).unwrap(), "1 0");
+        assert_eq!(names("AutoDetect=nvml", 3, "0,2", Some("0,2")).unwrap(), "2 1");
+        assert_eq!(names("AutoDetect=nvidia", 3, "0,2", None).unwrap(), "0 2");
+        assert_eq!(names("AutoDetect=nvml\nName=gpu File=/dev/nvidia[1-2]", 2, "1", None).unwrap(), "1");
+        assert_eq!(
+            names("Name=gpu File=/dev/dri/renderD128\nName=gpu File=/dev/nvidia2", 2, "0,1", None).unwrap(),
+            "2"
+        );
+    }
+
+    #[test]
+    fn slurms_uuids_need_no_list() {
+        assert_eq!(names("AutoDetect=nvml", 9, "1,7", Some("GPU-1,MIG-a")).unwrap(), "1 MIG-a");
+    }
+
+    #[test]
+    fn a_number_that_could_name_two_cards_is_unknown() {
+        assert!(names("AutoDetect=nvml", 2, "0", None).is_err());
+        assert!(names("Name=gpu File=/dev/nvidia[0-2]\nName=shard Count=4 File=/dev/nvidia2", 3, "0", None).is_err());
+        assert!(names("Name=gpu File=/dev/nvidia[0-2]\nName=shard Count=4", 3, "0", None).is_ok());
+    }
+}

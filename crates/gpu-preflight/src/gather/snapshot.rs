@@ -1,0 +1,46 @@
+//! What the prolog found, for the job's own checks.
+
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
+
+use wire::{state::JobFolder, step::Step};
+
+use super::{devices, driver};
+use crate::model::{devices::Card, facts::Facts, health::Snapshot, setup::Entry};
+
+/// Changes with each boot, each load of the driver, and each GPU that comes or goes.
+pub fn epoch() -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let load = fs::metadata("/sys/module/nvidia").map_or(0, |status| status.ino());
+    format!("{} {load} {} {}", boot.trim(), driver::version().unwrap_or_default(), driver::addresses().join(" "))
+}
+
+pub fn path(step: &Step) -> PathBuf {
+    JobFolder::of(step.job, step.uid).file("snapshot.json")
+}
+
+/// The job's snapshot, unless the node has changed since.
+pub fn load(step: &Step) -> Option<Snapshot> {
+    let snapshot: Snapshot = serde_json::from_slice(&fs::read(path(step)).ok()?).ok()?;
+    (snapshot.epoch == epoch()).then_some(snapshot)
+}
+
+/// Gives `facts` what the snapshot knows. What the prolog could not tell it has logged, so only a report repeats it.
+pub fn apply(Snapshot { cards, order, mut health, .. }: Snapshot, facts: &mut Facts, for_report: bool) {
+    if let Some(gres) =
+        facts.setup.as_mut().map(|setup| &mut setup.gres).filter(|gres| !gres.ordered && !order.is_empty())
+    {
+        gres.entries = order.iter().map(|minor| Entry(vec![devices::probe(&format!("/dev/nvidia{minor}"))])).collect();
+        gres.ordered = true;
+    }
+    if !for_report {
+        health.unknown.clear();
+        health.gpus.iter_mut().for_each(|gpu| gpu.unknown.clear());
+    }
+    facts.cards = Some(cards).filter(|cards| !cards.is_empty());
+    facts.health = Some(health);
+}
+
+#[allow(dead_code)]
+pub fn cards(step: &Step) -> Option<Vec<Card>> {
+    load(step).map(|snapshot| snapshot.cards).filter(|cards| !cards.is_empty())
+}

@@ -1,0 +1,133 @@
+//! What NVML and the driver say of the state of the GPUs, and the snapshot in which the prolog hands it to a job.
+
+use serde::{Deserialize, Serialize};
+
+use super::devices::Card;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Health {
+    pub driver: Driver,
+    pub gpus: Vec<GpuHealth>,
+    /// What was asked and not answered.
+    pub unknown: Vec<String>,
+    /// What was done to the node and the job on account of it.
+    pub consequence: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Driver {
+    #[default]
+    NoFault,
+    Missing,
+    /// NVML refused the kernel module. This is the library's version, if its file name tells.
+    Mismatch(Option<String>),
+}
+
+/// A GPU to examine, by whatever is known of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Target {
+    pub minor: Option<u32>,
+    pub address: Option<String>,
+    /// Of a GPU, or of a MIG instance.
+    pub uuid: Option<String>,
+}
+
+impl Target {
+    pub fn of(card: &Card) -> Self {
+        Self { minor: Some(card.minor), address: Some(card.address.clone()), uuid: None }
+    }
+
+    pub fn name(&self) -> String {
+        let node = self.minor.map(|minor| format!("/dev/nvidia{minor}"));
+        node.or(self.uuid.clone()).or(self.address.clone()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuHealth {
+    pub target: Target,
+    /// As NVML knows it. For a MIG instance, its parent.
+    pub card: Option<Card>,
+    pub mig: bool,
+    /// What shows that it is off the bus.
+    pub lost: Option<String>,
+    /// ECC errors since the last reset.
+    pub uncorrected_errors: u64,
+    pub remap_failed: bool,
+    /// Why it needs a reset.
+    pub needs_reset: Option<String>,
+    /// How far Fabric Manager is, if it is not done.
+    pub fabric: Option<String>,
+    pub holders: Vec<Holder>,
+    pub unknown: Vec<String>,
+}
+
+impl GpuHealth {
+    pub fn name(&self) -> String {
+        self.card.as_ref().map_or_else(|| self.target.name(), |card| Target::of(card).name())
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        let is_damaged = self.uncorrected_errors > 0 || self.remap_failed || self.needs_reset.is_some();
+        is_damaged || self.lost.is_some() || self.fabric.is_some() || self.strangers().next().is_some()
+    }
+
+    pub fn strangers(&self) -> impl Iterator<Item = &Holder> {
+        self.holders.iter().filter(|holder| holder.role == Role::Stranger)
+    }
+}
+
+/// A process that has a context on a GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holder {
+    pub role: Role,
+    pub bytes: Option<u64>,
+    /// Its pid, name and owner. For the admin's log alone.
+    pub who: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// Monitoring, the display, or MPS.
+    Service,
+    /// It belongs to a job that Slurm still runs, or has suspended.
+    Job,
+    Stranger,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    /// The boot and the driver that it is true of.
+    pub epoch: String,
+    pub by_plugin: bool,
+    /// All the node's cards in PCI order, or none if they could not be read.
+    pub cards: Vec<Card>,
+    /// The minor at each position of Slurm's list, where AutoDetect makes that list.
+    pub order: Vec<u32>,
+    /// Of the job's GPUs.
+    pub health: Health,
+}
+
+impl Health {
+    /// What a user may read: it names no other user's process.
+    pub fn for_user(mut self) -> Self {
+        self.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders).for_each(|holder| holder.who = None);
+        self
+    }
+
+    /// Adds what NVML knows to `cards`, which come from procfs.
+    pub fn complete(&self, cards: &mut [Card]) {
+        for known in self.gpus.iter().filter_map(|gpu| gpu.card.as_ref()) {
+            cards.iter_mut().filter(|card| card.address == known.address).for_each(|card| {
+                // Models are compared between cards, so all must be spelt by one source.
+                *card = Card { model: card.model.take().or(known.model.clone()), ..known.clone() };
+            });
+        }
+    }
+}

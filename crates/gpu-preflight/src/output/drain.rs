@@ -1,0 +1,34 @@
+//! Takes a node out of service, and puts its job back in the queue. Nothing here resumes a node.
+
+use wire::{
+    slurm::{self, Job},
+    step::Step,
+    text::printable,
+};
+
+use crate::model::finding::Finding;
+
+/// Drains the node of `step` for `finding`. A node that is out already keeps its reason.
+pub fn drain(step: &Step, finding: &Finding) -> Result<(), String> {
+    let states = slurm::run(
+        step,
+        "sinfo",
+        &["--noheader", "--all", "--Node", "--nodes", &step.node, "--Format=StateComplete:\x1e"],
+    )?;
+    let states = String::from_utf8_lossy(&states).to_lowercase();
+    if !states.contains('\x1e') {
+        return Err(format!("Slurm lists no node called {}", step.node));
+    }
+    if states.split(|character: char| !character.is_alphabetic()).any(|word| ["drain", "down", "fail"].contains(&word))
+    {
+        return Ok(());
+    }
+    let reason = printable(&format!("Reason=gpu-preflight: {}: {}", finding.code, finding.message), 200);
+    slurm::run(step, "scontrol", &["update", &format!("NodeName={}", step.node), "State=DRAIN", &reason]).map(drop)
+}
+
+/// Slurm refuses this for a job of srun or salloc, and for one with `--no-requeue`.
+pub fn requeue(step: &Step) -> Result<(), String> {
+    let job = Job::look_up(step, "State")?.ok_or("it has ended")?;
+    slurm::run(step, "scontrol", &["requeue", &job.address]).map(drop)
+}

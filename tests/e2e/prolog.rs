@@ -1,0 +1,184 @@
+//! When the prolog asks NVML, how long a job waits for it, and what it does to the node and the job.
+
+use crate::harness::{Cluster, Site, codes};
+
+const LOST: &str = "nvmlDeviceGetHandle 0 error 15";
+const SCRIPTS: &str = "Prolog=/usr/share/gpu-preflight/prolog\nEpilog=/usr/share/gpu-preflight/epilog";
+
+/// The minors that NVML has attached since this was last asked.
+fn attached(cluster: &Cluster) -> String {
+    cluster.on("gpu01", "sed -n 's/nvmlDeviceGetHandle //p' /run/driver/calls | sort | xargs; : >/run/driver/calls")
+}
+
+fn nvml_children(cluster: &Cluster) -> usize {
+    cluster.parts().matches("part nvml").count()
+}
+
+#[test]
+fn it_attaches_only_the_jobs_gpus_once_even_beside_the_script() {
+    let cluster = start!(Site::new().node("2:a100 0:a100 3:a100 1:a100", "gpu:4").slurm(SCRIPTS));
+    let job = cluster.batch("--gres=gpu:2", "srun true; gpu-preflight check --json");
+    assert_eq!(attached(&cluster), "0 1");
+    assert_eq!(job.json()["facts"]["cards"][1]["capability"], serde_json::json!([8, 0]));
+    cluster.job("srun true");
+    assert_eq!((attached(&cluster), cluster.on("gpu01", "ls /run/gpu-preflight/jobs")), (String::new(), String::new()));
+}
+
+#[test]
+fn the_scripts_do_it_without_the_plugin_or_with_its_hook_off() {
+    let with_task_prolog = format!("{SCRIPTS}\nTaskProlog=/usr/share/gpu-preflight/task-prolog");
+    for site in [
+        Site::new().without_plugin().slurm(&with_task_prolog),
+        Site::new().plugin("optional", "prolog=off").slurm(SCRIPTS),
+    ] {
+        let cluster = start!(site);
+        cluster.inject(LOST);
+        cluster.job("srun --gres=gpu:1 true").succeeded().says("error[gpu-lost]");
+        assert_eq!(
+            (attached(&cluster).as_str(), cluster.on("gpu01", "ls /run/gpu-preflight/jobs").as_str()),
+            ("0", "")
+        );
+        cluster.admin("mkdir /etc/gpu-preflight; echo broken >/etc/gpu-preflight/config.toml");
+        cluster.assert_quiet(&cluster.job("srun --gres=gpu:1 true"));
+    }
+    let cluster = start!(Site::new().plugin("optional", "prolog=off"));
+    cluster.job("srun --gres=gpu:1 true");
+    assert_eq!(attached(&cluster), "");
+}
+
+#[test]
+fn an_arrays_tasks_share_a_result() {
+    let cluster = start!(Site::new().node("0:a100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
+    cluster.batch("--array=1-5 --gres=gpu:1", "sleep 0.2").succeeded();
+    assert_eq!(attached(&cluster), "0");
+    cluster.admin("as-user neighbour srun --gres=gpu:1 true");
+    assert_eq!(attached(&cluster), "0");
+}
+
+#[test]
+fn a_hanging_nvml_costs_one_job_its_deadline_and_drains_nothing() {
+    for release in [None, Some("26.05")] {
+        let site = Site::new()
+            .plugin("required", "mode=strict")
+            .config("[node]\ntimeout_ms = 1000\ndrain = ['gpu-lost', 'check-incomplete']");
+        let cluster = start!(release.into_iter().fold(site, Site::release));
+        cluster.inject("nvmlInit * hang");
+        let unknowns = [1, 2, 3].map(|_| {
+            let job = cluster.job("srun --gres=gpu:1 echo ran");
+            cluster.assert_quiet(job.printed(&["ran"]));
+            cluster
+                .records(&job)
+                .iter()
+                .find_map(|record| Some(record["findings"][0]["message"].as_str()?.to_owned()))
+                .unwrap()
+        });
+        let later = "an earlier NVML check is still running, so the job did not wait for it";
+        assert_eq!(unknowns, ["NVML timed out after 1000 ms before it answered for /dev/nvidia0", later, later]);
+        assert_eq!(nvml_children(&cluster), 1);
+    }
+}
+
+#[test]
+fn a_crashing_nvml_leaves_jobs_starting() {
+    let cluster = start!(Site::new().plugin("required", "mode=strict"));
+    for call in ["nvmlInit", "nvmlDeviceGetTotalEccErrors"] {
+        cluster.inject(&format!("{call} * crash"));
+        let job = cluster.batch("--gres=gpu:1", "echo ran");
+        cluster.assert_quiet(job.printed(&["ran"]));
+        assert_eq!(
+            cluster.records(&job)[1]["findings"][0]["message"],
+            "NVML crashed before it answered for /dev/nvidia0"
+        );
+    }
+}
+
+#[test]
+fn without_persistence_mode_one_job_waits_and_later_faults_are_still_found() {
+    let cluster = start!(Site::new().config("node.timeout_ms = 60000"));
+    cluster.inject("nvmlDeviceGetHandle * sleep 1500");
+    for expected in ["0", ""] {
+        assert_eq!(codes(&cluster.records(&cluster.job("srun --gres=gpu:1 true"))), ["ok"]);
+        assert_eq!(attached(&cluster), expected);
+    }
+    // A GPU that no job has had yet is examined behind this job's back, for the next one.
+    cluster.inject("nvmlDeviceGetHandle * sleep 4000\nnvmlDeviceGetTotalEccErrors 1 value 1");
+    cluster.assert_quiet(&cluster.job("srun --gres=gpu:2 true"));
+    cluster.wait_until("NVML is done", || nvml_children(&cluster) == 0);
+    cluster.job("srun --gres=gpu:2 true").told(&["error[gpu-unhealthy]"]);
+}
+
+#[test]
+fn a_snapshot_of_another_driver_is_not_used() {
+    let cluster = start!(
+        Site::new()
+            .file("/opt/site/prolog", "#!/bin/sh\necho 590.44.01 >/sys/module/nvidia/version")
+            .slurm("Prolog=/opt/site/prolog")
+    );
+    cluster.inject(LOST);
+    cluster.job("srun --gres=gpu:1 true").told(&[]);
+    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-lost]"]);
+}
+
+#[test]
+fn the_snapshot_gives_autodetects_order_on_an_unconfined_node() {
+    let site = Site::new()
+        .release("24.11")
+        .node("2:a100 3:a100 0:a100 1:a100", "gpu:4")
+        .gres("AutoDetect=nvidia")
+        .unconfined();
+    let cluster = start!(site);
+    let job = cluster.job("srun --gres=gpu:1 which-gpu");
+    cluster.assert_quiet(job.printed(&["running on /dev/nvidia2"]));
+    assert_eq!(codes(&cluster.records(&job)), ["warning gpu-unconfined mask-order"]);
+}
+
+#[test]
+fn a_listed_code_drains_the_node_and_requeues_that_task_alone() {
+    let cluster = start!(
+        Site::new()
+            .node("0:a100 1:a100", "gpu:2")
+            .gres("Name=gpu File=/dev/nvidia[0-1]")
+            .config("node.drain = ['gpu-lost']")
+    );
+    cluster.inject("nvmlDeviceGetTotalEccErrors 0 value 1");
+    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-unhealthy]"]);
+    assert_eq!(cluster.take_drains(), "");
+
+    // The array's second task has the array's own id.
+    cluster.inject("nvmlDeviceGetHandle 1 sleep 1000\nnvmlDeviceGetHandle 1 error 15");
+    cluster.user("sbatch --array=1-2 --gres=gpu:1 --wrap 'touch ran-$SLURM_ARRAY_TASK_ID; sleep 600'").succeeded();
+    let queue = || cluster.admin("squeue --noheader --array --sort=i --format='%i %T %r'");
+    cluster.wait_until("the task is requeued", || queue().contains("BeginTime"));
+    assert_eq!(queue(), "2_1 RUNNING None\n2_2 PENDING BeginTime");
+    assert_eq!(cluster.user("ls ran-*").stdout, "ran-1\n");
+    assert_eq!(
+        cluster.admin("squeue --noheader --jobs=2_2 --Format=admin_comment:"),
+        "gpu-preflight: gpu-lost on gpu01"
+    );
+    assert_eq!(cluster.take_drains(), "gpu01 gpu-preflight: gpu-lost: /dev/nvidia1 has fallen off the bus");
+}
+
+#[test]
+fn a_job_that_cannot_be_requeued_is_told_and_strict_stops_it() {
+    let cluster = start!(Site::new().config("node.drain = ['gpu-lost']"));
+    cluster.inject(LOST);
+    cluster
+        .job("srun --gres=gpu:1 echo ran")
+        .printed(&["ran"])
+        .told(&["error[gpu-lost]"])
+        .says("would not requeue this job");
+    assert!(cluster.take_drains().contains("gpu-lost"));
+    let job = cluster.batch("--gres=gpu:1 --no-requeue --gpu-preflight=strict", "echo ran");
+    assert_eq!(job.printed(&[]).told(&["error[gpu-lost]"]).status, 1);
+    assert!(cluster.take_drains().contains("gpu-lost"));
+}
+
+#[test]
+fn another_drain_reason_stays() {
+    let cluster = start!(Site::new().config("node.drain = ['gpu-lost']"));
+    cluster.inject(LOST);
+    cluster.user("salloc --no-shell --gres=gpu:1").succeeded();
+    cluster.admin("scontrol update NodeName=gpu01 State=DRAIN Reason='new fans'");
+    cluster.job("srun --jobid=1 true; scancel 1").told(&["error[gpu-lost]"]);
+    assert_eq!(cluster.take_drains(), "gpu01 new fans");
+}
