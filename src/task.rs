@@ -19,6 +19,7 @@ pub fn check(spank: &Spank) {
         step: step.clone(),
         local_task: spank.number(Number::LocalTask).unwrap_or(0),
         task_prolog: false,
+        run: None,
         timeout_ms: site.arguments.timeout.as_millis() as u64,
         command: spank.command(),
         environment: spank.environment(),

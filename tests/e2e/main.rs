@@ -12,4 +12,5 @@ mod modes;
 mod option;
 mod pmi;
 mod releases;
+mod run;
 mod task_prolog;

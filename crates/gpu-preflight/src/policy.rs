@@ -21,6 +21,8 @@ pub struct Policy {
     pub mode: Mode,
     /// As much of the job's option as the site allows.
     pub option: JobOption,
+    /// The command is about to run, with nothing in between that could change its software.
+    is_last_look: bool,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +49,13 @@ impl Policy {
             option.ignore.clear();
             site_mode
         };
-        Self { config, mode, option }
+        Self { config, mode, option, is_last_look: false }
+    }
+
+    /// For `run`, where the user has asked for `mode`. The job's option has had its report at the task's start.
+    pub fn for_run(self, mode: Mode) -> Self {
+        let option = JobOption { ignore: self.option.ignore, ..JobOption::default() };
+        Self { mode, option, is_last_look: true, ..self }
     }
 
     /// The job asked to see the whole report.
@@ -85,7 +93,7 @@ impl Policy {
 
     /// Whether `finding` keeps the program from starting. A batch script can still replace all its software.
     pub fn stops(&self, finding: &Finding, step: StepId) -> bool {
-        let may_change = step == StepId::Batch && finding.code.entry().family == Family::Software;
+        let may_change = !self.is_last_look && step == StepId::Batch && finding.code.entry().family == Family::Software;
         self.mode == Mode::Strict && finding.stands_as(Severity::Error) && !finding.provisional && !may_change
     }
 }

@@ -9,7 +9,7 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use crate::{step::Step, text::printable};
+use crate::{option::Mode, step::Step, text::printable};
 
 const START: &[u8] = b"gpu-preflight=1\0";
 const END: &[u8] = b"\0end=\0";
@@ -21,6 +21,8 @@ pub struct Request {
     pub local_task: u32,
     /// The check runs as TaskProlog, and not from the plugin.
     pub task_prolog: bool,
+    /// The check is for the `run` command, which wants this mode. Outside a job, the step's job is 0.
+    pub run: Option<Mode>,
     /// How long the checker has. It gives up on a slow probe in time to report the rest.
     pub timeout_ms: u64,
     pub command: Vec<OsString>,
@@ -125,6 +127,7 @@ impl Request {
         writer.field("task", &[self.local_task.to_string().as_bytes()]);
         writer.field("timeout_ms", &[self.timeout_ms.to_string().as_bytes()]);
         writer.flag("task-prolog", self.task_prolog);
+        self.run.iter().for_each(|mode| writer.field("run", &[mode.to_string().as_bytes()]));
         self.command.iter().for_each(|word| writer.field("arg", &[word.as_bytes()]));
         self.environment.iter().for_each(|entry| writer.field("env", &[entry.as_bytes()]));
         writer.finish()
@@ -138,6 +141,7 @@ impl Request {
                 "task" => request.local_task = utf8(value)?.parse().map_err(|_| "its task is not a number")?,
                 "timeout_ms" => request.timeout_ms = utf8(value)?.parse().map_err(|_| "its timeout is not a number")?,
                 "task-prolog" => request.task_prolog = true,
+                "run" => request.run = Some(utf8(value)?.parse()?),
                 "arg" => request.command.push(OsStr::from_bytes(value).to_owned()),
                 "env" => request.environment.push(OsStr::from_bytes(value).to_owned()),
                 _ => {}
@@ -206,6 +210,7 @@ mod tests {
         let request = Request {
             local_task: 3,
             task_prolog: true,
+            run: Some(Mode::Strict),
             timeout_ms: 7,
             command: vec!["".into(), "end=".into()],
             environment: vec![OsStr::from_bytes(b"A=\xfe").into()],

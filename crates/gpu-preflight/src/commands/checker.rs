@@ -38,7 +38,10 @@ pub fn run() -> Status {
 fn answer(mut request: Request) -> Result<Reply, String> {
     let environment = Environment::new(std::mem::take(&mut request.environment));
     let step = &request.step;
-    let policy = Policy::new(gather::config::load(step.config.as_deref(), &step.slurm_conf)?, Some(step));
+    let mut policy = Policy::new(gather::config::load(step.config.as_deref(), &step.slurm_conf)?, Some(step));
+    if let Some(mode) = request.run {
+        policy = policy.for_run(mode);
+    }
     if policy.mode == Mode::Off {
         return Ok(Reply::default());
     }
@@ -50,11 +53,11 @@ fn answer(mut request: Request) -> Result<Reply, String> {
         && (step.id != StepId::Srun(0) || environment.get("ENVIRONMENT").is_some_and(|kind| kind == "BATCH"));
     let summarises = policy.reports() && first_on_node && step.node_index == 0 && !is_answered && !is_second_look;
     let subject = Subject {
-        step: Some(step),
+        step: (step.job != 0).then_some(step),
         environment: &environment,
         command: &request.command,
         first_on_node,
-        before_task_prolog: !request.task_prolog,
+        before_task_prolog: !request.task_prolog && request.run.is_none(),
         thorough: summarises || policy.option.deep,
         patience: Duration::from_millis(request.timeout_ms),
     };
@@ -68,7 +71,11 @@ fn answer(mut request: Request) -> Result<Reply, String> {
 fn reply(request: &Request, policy: &Policy, outcome: &Outcome, summarises: bool) -> Reply {
     let step = &request.step;
     let findings = &outcome.decision.findings;
-    let report = outcome.report(if request.task_prolog { Stage::TaskProlog } else { Stage::Task });
+    let report = outcome.report(match request {
+        Request { run: Some(_), .. } => Stage::Run,
+        Request { task_prolog: true, .. } => Stage::TaskProlog,
+        _ => Stage::Task,
+    });
     let once = |key: String, text: String| Once { per_job: false, key, text };
     let stop = findings.iter().any(|finding| policy.stops(finding, step.id));
 
@@ -89,7 +96,8 @@ fn reply(request: &Request, policy: &Policy, outcome: &Outcome, summarises: bool
     };
     let shown = findings.iter().filter(is_shown);
     messages.extend(shown.map(|finding| once(format!("say {}", finding.key()), message::finding(finding, &step.node))));
-    messages.extend(stop.then(|| once("say stopped".to_owned(), message::stopped(&step.node))));
+    let stopped = || if request.run.is_some() { message::not_run() } else { message::stopped(&step.node) };
+    messages.extend(stop.then(|| once("say stopped".to_owned(), stopped())));
 
     let keys: Vec<String> = findings.iter().filter(|finding| finding.matters()).map(Finding::key).collect();
     let may_annotate = policy.mode >= Mode::Warn && policy.config.annotate != Annotate::Off;

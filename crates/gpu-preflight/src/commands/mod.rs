@@ -4,6 +4,7 @@ mod check;
 mod checker;
 mod explain;
 mod recorder;
+mod run;
 mod task_prolog;
 
 use std::{
@@ -24,6 +25,8 @@ use crate::gather;
 enum Command {
     /// Report on this shell or on a command, inside or outside a job
     Check(check::Arguments),
+    /// Check a command, repair its environment, and run it
+    Run(run::Arguments),
     /// Show a finding's cause, evidence and cure, or list the findings
     Explain(explain::Arguments),
     /// Make the task's checks as Slurm's TaskProlog program
@@ -44,6 +47,7 @@ pub fn run() -> ExitCode {
             .map(|()| false),
         _ => match Command::try_parse() {
             Ok(Command::Check(arguments)) => check::run(&arguments),
+            Ok(Command::Run(arguments)) => run::run(&arguments),
             Ok(Command::Explain(arguments)) => explain::run(&arguments),
             Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
             // Slurm kills a task whose prolog fails.

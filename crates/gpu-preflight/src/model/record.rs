@@ -63,6 +63,8 @@ pub enum Stage {
     Task,
     TaskProlog,
     Check,
+    Run,
+    Watcher,
 }
 
 /// As much as is known of one of the job's GPUs.

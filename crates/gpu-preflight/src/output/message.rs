@@ -39,6 +39,10 @@ pub fn stopped(node: &str) -> String {
     )
 }
 
+pub fn not_run() -> String {
+    "gpu-preflight: did not run the command, because of --strict\n".to_owned()
+}
+
 /// The verdict and what it rests on. The findings are not part of it.
 pub fn summary(record: &Record, facts: &Facts) -> String {
     let place = match (record.job, &record.step) {

@@ -2,7 +2,7 @@
 //!
 //! Slurm reads `export` and `unset` lines from stdout, and kills the task if the status is not 0.
 
-mod marks;
+pub mod marks;
 
 use std::{
     io::{self, Write},
@@ -50,6 +50,7 @@ pub fn run(arguments: &Arguments) -> Status {
         step,
         local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
         task_prolog: true,
+        run: None,
         timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64,
         // Slurm does not tell a TaskProlog what the task will run.
         command: Vec::new(),
@@ -104,7 +105,7 @@ fn carry_out(reply: &Reply, step: &Step, marks: &Marks) -> bool {
 }
 
 /// Hands the report to the step's recorder. Without one, syslog is all that a user can write to.
-fn record(report: &str, step: &Step, marks: &Marks) {
+pub fn record(report: &str, step: &Step, marks: &Marks) {
     let sent = UnixDatagram::unbound().and_then(|socket| {
         socket.set_nonblocking(true)?;
         socket.send_to(report.as_bytes(), JobFolder::of(step.job, step.uid).socket(step.id))

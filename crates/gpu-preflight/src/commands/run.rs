@@ -1,0 +1,127 @@
+//! `run`: check, repair, and become the command. No fault of the check's keeps the command from running.
+
+use std::{
+    ffi::{CString, OsString, c_char},
+    io::{self, ErrorKind, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process, ptr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use wire::{
+    arguments::DEFAULT_TIMEOUT,
+    checker,
+    exchange::{Once, Reply, Request},
+    option::Mode,
+    step::Step,
+};
+
+use super::{
+    Status,
+    task_prolog::{self, marks::Marks},
+};
+use crate::{gather, model::environment::Environment};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Do not run CMD if an error is found that cannot be repaired
+    #[arg(long)]
+    strict: bool,
+    /// Use this config instead of the site's
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The command to run
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
+static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+/// Before `main`, Rust ignores SIGPIPE and opens /dev/null for closed stdio. The command must inherit neither.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_INHERITANCE: extern "C" fn() = {
+    extern "C" fn note() {
+        // SAFETY: both calls only read, and all zeroes is a valid sigaction.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(libc::SIGPIPE, ptr::null(), &raw mut action);
+            SIGPIPE_WAS_IGNORED.store(action.sa_sigaction == libc::SIG_IGN, Relaxed);
+            for (descriptor, was_closed) in (0..).zip(&WAS_CLOSED) {
+                was_closed.store(libc::fcntl(descriptor, libc::F_GETFD) < 0, Relaxed);
+            }
+        }
+    }
+    note
+};
+
+pub fn run(arguments: &Arguments) -> Status {
+    let mut environment = Environment::of_this_process();
+    match std::panic::catch_unwind(|| ask(arguments, &environment)) {
+        Ok(Ok(reply)) if reply.stop => return Ok(true),
+        Ok(Ok(reply)) => reply.edits.iter().for_each(|(name, value)| environment.edit(name, value.as_deref())),
+        Ok(Err(cause)) => say(&format!("not checked: {cause}")),
+        Err(_) => {}
+    }
+    let error = become_command(&arguments.command, environment);
+    say(&format!("{}: {error}", arguments.command[0].display()));
+    // As a shell does.
+    process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
+
+fn say(text: &str) {
+    let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(text, 1000));
+}
+
+/// Has a child make the check, so that a crash or a hang there is harmless, and passes on what it found.
+fn ask(arguments: &Arguments, environment: &Environment) -> Result<Reply, String> {
+    let mut step = gather::step::current(environment).unwrap_or_else(|| Step {
+        node: gather::step::host_name(),
+        slurm_conf: gather::step::slurm_conf(environment),
+        ..Step::default()
+    });
+    step.config = arguments.config.clone().or(step.config);
+    let request = Request {
+        step,
+        local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
+        task_prolog: false,
+        run: Some(if arguments.strict { Mode::Strict } else { Mode::Fix }),
+        timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64,
+        command: arguments.command.clone(),
+        environment: environment.clone().into_entries(),
+    };
+    let reply = checker::ask(Path::new("/proc/self/exe"), &request)?;
+    let marks = Marks::open(&request.step);
+    // A step's tasks speak once between them. A script that runs several commands hears of each.
+    let is_first = |once: &&Once| request.step.tasks < 2 || marks.claim(false, &once.key);
+    let text: String = reply.messages.iter().filter(is_first).map(|message| message.text.as_str()).collect();
+    let _ = io::stderr().write_all(text.as_bytes());
+    if let Some(report) = reply.report.as_ref().filter(|_| request.step.job != 0).filter(is_first) {
+        task_prolog::record(&report.text, &request.step, &marks);
+    }
+    Ok(reply)
+}
+
+/// Returns only if the command cannot be run. The standard library's `exec` would reset signals.
+fn become_command(command: &[OsString], environment: Environment) -> io::Error {
+    let strings = |words: &[OsString]| -> Vec<CString> {
+        words.iter().map(|word| CString::new(word.as_bytes()).unwrap_or_default()).collect()
+    };
+    let pointers = |strings: &[CString]| -> Vec<*const c_char> {
+        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+    };
+    let (words, entries) = (strings(command), strings(&environment.into_entries()));
+    // SAFETY: both lists end in null, and their strings outlive the call. The closed descriptors are /dev/null.
+    unsafe {
+        if !SIGPIPE_WAS_IGNORED.load(Relaxed) {
+            libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        }
+        for (descriptor, _) in (0..).zip(&WAS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed)) {
+            libc::close(descriptor);
+        }
+        libc::execvpe(words[0].as_ptr(), pointers(&words).as_ptr(), pointers(&entries).as_ptr());
+    }
+    io::Error::last_os_error()
+}
