@@ -14,4 +14,5 @@ mod option;
 mod pmi;
 mod prolog;
 mod releases;
+mod run;
 mod task_prolog;

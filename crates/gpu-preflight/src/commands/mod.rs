@@ -7,6 +7,7 @@ mod node;
 mod nvml;
 mod prolog;
 mod recorder;
+mod run;
 mod task_prolog;
 
 use std::{
@@ -27,6 +28,8 @@ use crate::{gather, output::syslog};
 enum Command {
     /// Report on this shell or on a command, inside or outside a job
     Check(check::Arguments),
+    /// Check a command, repair its environment, and run it
+    Run(run::Arguments),
     /// Show a finding's cause, evidence and cure, or list the findings
     Explain(explain::Arguments),
     /// Make the task's checks as Slurm's TaskProlog program
@@ -55,6 +58,7 @@ pub fn run() -> ExitCode {
             .map(|()| false),
         _ => match Command::try_parse() {
             Ok(Command::Check(arguments)) => check::run(&arguments),
+            Ok(Command::Run(arguments)) => run::run(&arguments),
             Ok(Command::Explain(arguments)) => explain::run(&arguments),
             Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
             Ok(Command::Prolog(arguments)) => prolog::run(&arguments),

@@ -65,6 +65,8 @@ pub enum Stage {
     Check,
     Prolog,
     Node,
+    Run,
+    Watcher,
 }
 
 /// As much as is known of one of the job's GPUs.
