@@ -13,15 +13,17 @@ install: $(if $(and $(wildcard $(RELEASE)/gpu-preflight),$(wildcard $(RELEASE)/l
 	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/share/gpu-preflight"
 	install -D -m 755 $(RELEASE)/gpu-preflight "$(DESTDIR)$(PREFIX)/bin/gpu-preflight"
 	install -D -m 644 $(RELEASE)/libgpu_preflight.so "$(DESTDIR)$(PREFIX)/lib/gpu-preflight/libgpu_preflight.so"
+	umask 022 && $(RELEASE)/gpu-preflight part manual "$(DESTDIR)$(PREFIX)/share"
 	for file in etc/*; do \
 	  sed 's|@PREFIX@|$(PREFIX)|g' "$$file" | install -m "$$(test -x "$$file" && echo 755 || echo 644)" /dev/stdin \
 	    "$(DESTDIR)$(PREFIX)/share/gpu-preflight/$${file#etc/}" || exit; \
 	done
 
 uninstall:
-	rm -rf "$(DESTDIR)$(PREFIX)/bin/gpu-preflight" "$(DESTDIR)$(PREFIX)/lib/gpu-preflight" "$(DESTDIR)$(PREFIX)/share/gpu-preflight"
+	cd "$(DESTDIR)$(PREFIX)" && rm -rf bin/gpu-preflight lib/gpu-preflight share/gpu-preflight share/man/man1/gpu-preflight*.1 \
+	  share/bash-completion/completions/gpu-preflight.bash share/zsh/site-functions/_gpu-preflight share/fish/vendor_completions.d/gpu-preflight.fish
 
 docs: build
 	$(RELEASE)/gpu-preflight explain --markdown >docs/findings.md
 
-include tests/tests.mk
+include packaging/packaging.mk tests/tests.mk tests/release.mk

@@ -5,7 +5,7 @@ LAB := $(STAGE)/opt/lab
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 LAB_CFLAGS := -O1 -Wall -Werror
 TO_BUILD := build-essential libslurm-dev libclang-dev
-TO_RUN := slurmd slurmctld slurm-client slurm-wlm-basic-plugins munge libpmix-dev rsyslog iproute2 procps \
+TO_RUN := slurmd slurmctld slurm-client slurm-wlm-basic-plugins munge libpmix-dev rsyslog iproute2 procps rpm \
   openmpi-bin libopenmpi-dev mpich libmpich-dev
 
 .PHONY: packages stage demo test lint bench
@@ -23,6 +23,7 @@ stage: packages
 	@$(CC) $(LAB_CFLAGS) -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 tests/driver/nvml.c -o "$(LAB)/driver/libnvidia-ml.so.580.65.06"
 	@ln -s libnvidia-ml.so.580.65.06 "$(LAB)/driver/libnvidia-ml.so.1"
 	@$(CC) $(LAB_CFLAGS) tests/programs/which-gpu.c "$(LAB)/driver/libcuda.so.1" -o "$(LAB)/bin/which-gpu"
+	@$(CC) $(LAB_CFLAGS) tests/programs/send-packets.c -o "$(LAB)/bin/send-packets"
 	@mpicc.openmpi $(LAB_CFLAGS) tests/programs/hello.c -o "$(LAB)/bin/hello-openmpi"
 	@mpicc.mpich $(LAB_CFLAGS) tests/programs/hello.c -o "$(LAB)/bin/hello-mpich"
 	@$(CC) $(LAB_CFLAGS) -shared -fPIC tests/programs/future-slurm.c -o "$(LAB)/lib/future-slurm.so"
@@ -41,7 +42,7 @@ lint:
 	@tests/cluster/need $(TO_BUILD) shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
-	grep -rlE '^#! ?/bin/(ba|busybox )?sh|^# shellcheck' .ci etc tests --exclude='*.rs' | xargs shellcheck
+	grep -rlE '^#! ?/bin/(ba|busybox )?sh|^# shellcheck' .ci etc packaging tests --exclude='*.rs' | xargs shellcheck
 
 # BENCH names the benchmarks to run, if not all.
 bench: stage

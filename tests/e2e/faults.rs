@@ -1,6 +1,6 @@
 //! Faults of gpu-preflight's own, none of which may reach a job or a node.
 
-use crate::harness::{Cluster, Site, can_run, in_v2_guest};
+use crate::harness::{Cluster, Site};
 
 /// Asserts that a job of two steps and a fault to repair runs unchanged, and that one line names `cause`.
 #[track_caller]
@@ -112,11 +112,4 @@ fn a_stuck_recorder_neither_holds_the_step_nor_drains_the_node() {
         "COMPLETED\nidle"
     );
     assert!(cluster.parts().contains(recorder), "Slurm killed the recorder, so it was still within the step");
-}
-
-#[test]
-fn nor_does_it_on_slurm_26_05_with_cgroup_v2() {
-    if can_run() {
-        in_v2_guest("26.05", &["faults::a_stuck_recorder", "gpus::a_file_mode", "gpus::a_cgroup_that_denies"]);
-    }
 }

@@ -1,30 +1,51 @@
 //! One build on several Slurm releases.
 
-use std::{fs, process::Command};
+use std::{env, fs, process::Command};
 
-use crate::harness::{Site, can_run, repository};
+use crate::harness::{Cgroups, Site, can_run, repository, run_elsewhere};
 
 const JOB: &str = "CUDA_VISIBLE_DEVICES=3 srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES";
 
+/// What CI runs everywhere.
+const CORE: [&str; 7] = [
+    "gpus::a_card_that_gres_conf_leaves_out",
+    "gpus::a_file_mode",
+    "gpus::a_cgroup_that_denies",
+    "healthy::binding",
+    "faults::a_stuck_recorder",
+    "prolog::a_job_that_cannot_be_requeued",
+    "annotation::an_array_tasks",
+];
+
 #[test]
-fn the_same_build_repairs_and_annotates_on_newer_releases() {
-    for release in ["24.11", "26.05"] {
-        let cluster = start!(Site::new().release(release).keeping_masks().plugin("required", ""));
-        assert!(cluster.admin("srun --version").contains(release));
-        for job in [
-            cluster.job(JOB),
-            cluster.batch(
-                "--gres=gpu:1 --gpu-preflight --export=ALL,CUDA_VISIBLE_DEVICES=3",
-                "printenv CUDA_VISIBLE_DEVICES",
-            ),
-        ] {
-            job.printed(&["0"]).told(&["fixed[mask-mismatch]"]);
-            assert_eq!(
-                (cluster.annotation(&job).as_str(), cluster.records(&job).len()),
-                ("gpu-preflight: mask-mismatch on gpu01", 1)
-            );
-        }
+fn the_same_build_passes_the_core_cases_on_newer_releases() {
+    for release in ["24.11", "26.05"].into_iter().filter(|_| can_run()) {
+        assert!(start!(Site::new().release(release)).admin("srun --version").contains(release));
+        run_elsewhere(Some(release), Cgroups::Native, &CORE).unwrap_or_else(|failure| panic!("{failure}"));
     }
+}
+
+/// Where a stuck process of ours inside the job would drain the node.
+#[test]
+fn and_on_slurm_26_05_with_cgroup_v2() {
+    if can_run() {
+        run_elsewhere(Some("26.05"), Cgroups::V2, &CORE[..5]).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+}
+
+#[test]
+#[ignore = "it takes hours: make test-matrix"]
+fn matrix() {
+    // The tests of releases and packages build things, or start a matrix of their own.
+    let filters = env::var("GPU_PREFLIGHT_MATRIX").unwrap_or_default()
+        + " --skip releases:: --skip packages:: --skip make_install";
+    let filters: Vec<&str> = filters.split_whitespace().collect();
+    let cells = [Cgroups::Native, Cgroups::V2]
+        .map(|cgroups| [None, Some("24.11"), Some("26.05")].map(|release| (release, cgroups)));
+    let cells = cells.into_iter().flatten().filter(|_| can_run());
+    let failures: Vec<String> =
+        cells.filter_map(|(release, cgroups)| run_elsewhere(release, cgroups, &filters).err()).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]

@@ -9,6 +9,8 @@ mod model;
 mod output;
 mod pipeline;
 mod policy;
+#[cfg(test)]
+mod properties;
 
 use std::process::ExitCode;
 

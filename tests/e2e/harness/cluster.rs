@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Job, Site, script, stage};
+use super::{Job, Site, script, staged};
 
 /// No script of a test takes this long unless it hangs.
 const SECONDS_TO_HANG: &str = "240";
@@ -22,7 +22,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn start(site: Site) -> Self {
         let mut command = script("cluster");
-        command.arg(stage().as_ref().unwrap()).args(site.release.iter().flat_map(|release| ["--slurm", release]));
+        command.arg(staged()).args(site.release.iter().flat_map(|release| ["--slurm", release]));
         command.arg("--site").arg(site.root()).args(["sh", "-c", "echo $CLUSTER_PID; exec cat"]);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut pid = String::new();
@@ -118,7 +118,9 @@ impl Cluster {
             let records =
                 lines.iter().filter(|line| line.starts_with('{')).map(|line| serde_json::from_str(line).unwrap());
             let mut records: Vec<Value> = records.filter(|record: &Value| record["job"] == job.id).collect();
-            records.sort_by_key(|record| (record["node"].to_string(), record["step"].to_string(), record.to_string()));
+            records.sort_by_key(|record| {
+                (record["node"].to_string(), record["step"].to_string(), record["verdict"] != "ok", record.to_string())
+            });
             records
         };
         let in_syslog = of_job(self.syslog());

@@ -63,6 +63,10 @@ fn stage() -> &'static Result<PathBuf, String> {
     })
 }
 
+pub fn staged() -> &'static Path {
+    stage().as_ref().unwrap()
+}
+
 pub fn can_run() -> bool {
     let Err(why) = stage() else { return true };
     assert!(env::var_os("CI").is_none(), "the test cluster cannot run: {why}");
@@ -71,26 +75,30 @@ pub fn can_run() -> bool {
     false
 }
 
-/// Runs the tests whose names hold one of `filters`, ignored ones too, on Slurm `release` and cgroup v2.
-pub fn in_v2_guest(release: &str, filters: &[&str]) {
-    let Ok(stage) = stage() else { return };
-    assert!(script("provision").arg(release).stdout(Stdio::null()).status().unwrap().success());
-    let mut guest = script("guest");
-    guest.args([
-        "CI=true".to_owned(),
-        format!("GPU_PREFLIGHT_SLURM={release}"),
-        format!("GPU_PREFLIGHT_STAGE={}", stage.display()),
-    ]);
-    let output = guest
-        .arg(env::current_exe().unwrap())
-        .args(["--include-ignored", "--test-threads=1"])
-        .args(filters)
-        .output()
-        .unwrap();
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cgroups {
+    /// This machine's own, which is v1 unless it has v2 alone.
+    Native,
+    V2,
+}
+
+/// Runs the tests that `filters` pick again, on another Slurm release or cgroup version. `None` is this machine's Slurm.
+pub fn run_elsewhere(release: Option<&str>, cgroups: Cgroups, filters: &[&str]) -> Result<(), String> {
+    // Some tests name their own release, and the guest cannot write.
+    for release in ["24.11", "26.05"] {
+        assert!(script("provision").arg(release).stdout(Stdio::null()).status().unwrap().success());
+    }
+    let is_emulated = cgroups == Cgroups::V2 && Path::new("/sys/fs/cgroup/devices").exists();
+    let mut command = if is_emulated { script("guest") } else { Command::new("env") };
+    command.args(["CI=true".to_owned(), format!("GPU_PREFLIGHT_STAGE={}", staged().display())]);
+    command.args(release.map(|release| format!("GPU_PREFLIGHT_SLURM={release}"))).arg(env::current_exe().unwrap());
+    let output = command.args(is_emulated.then_some("--test-threads=1")).args(filters).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
-    assert!(
-        output.status.success() && !text.contains("running 0 tests"),
-        "{text}{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    match output.status.success() && !text.contains("running 0 tests") {
+        true => Ok(()),
+        false => Err(format!(
+            "on Slurm {release:?} with cgroups {cgroups:?}:\n{text}{}",
+            String::from_utf8_lossy(&output.stderr)
+        )),
+    }
 }

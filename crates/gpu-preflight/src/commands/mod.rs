@@ -3,6 +3,7 @@
 mod check;
 mod checker;
 mod explain;
+mod manual;
 mod node;
 mod nvml;
 mod prolog;
@@ -16,7 +17,7 @@ use std::{
     process::ExitCode,
 };
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::{gather, output::syslog};
 
@@ -52,6 +53,7 @@ pub fn run() -> ExitCode {
         ("part", "checker") => checker::run(),
         ("part", "recorder") => recorder::run(),
         ("part", "prolog") => prolog::part(),
+        ("part", "manual") => manual::run(Command::command(), word(3).as_ref()),
         ("part", "nvml") => nvml::run(),
         ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
             .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))

@@ -21,7 +21,7 @@ pub mod snapshot;
 pub mod step;
 pub mod survey;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 
 use std::{ffi::OsString, time::Duration};
 

@@ -18,7 +18,8 @@ const LONGEST_ADMIN_COMMENT: usize = 60_000;
 
 /// How long the step's node at `index` waits. When many have the same fault, the later ones find it written.
 pub fn turn(index: u32) -> Duration {
-    Duration::from_millis(if index == 0 { 0 } else { 100 + 10 * u64::from(index) })
+    // The first few are far apart, since nodes do not start their tasks at the same moment.
+    Duration::from_millis(150 * u64::from(index.saturating_add(1).ilog2()) + 10 * u64::from(index))
 }
 
 pub fn annotate(step: &Step, field: Annotate, codes: &[Code]) -> Result<(), String> {
@@ -88,5 +89,28 @@ mod tests {
             third,
             "ticket 7; on hold; gpu-preflight: mask-mismatch,pmi-mismatch on gpu1; gpu-preflight: gpu-denied on gpu10"
         );
+    }
+
+    /// Plays a wide job whose nodes all meet one fault, and gives the controller's reads and writes.
+    /// Node N starts up to `skew` ms late. A read sees the writes that have landed, and its own lands `rpc` ms later.
+    fn simulate(nodes: std::ops::Range<u32>, skew: u64, rpc: u64) -> (usize, usize) {
+        let late = |node: u32| u64::from(node).wrapping_add(7).wrapping_mul(2_654_435_761) % (skew + 1);
+        let mut reads: Vec<(u64, u32)> = nodes.map(|node| (late(node) + turn(node).as_millis() as u64, node)).collect();
+        reads.sort_unstable();
+        let mut writes: Vec<(u64, String)> = Vec::new();
+        for (now, node) in &reads {
+            let field = writes.iter().rfind(|(landed, _)| landed <= now).map_or("", |(_, text)| text);
+            writes.extend(merged(field, &[Code::GpuDenied], &format!("gpu{node}")).map(|text| (now + rpc, text)));
+        }
+        (reads.len(), writes.len())
+    }
+
+    #[test]
+    fn a_job_on_4096_nodes_reads_once_a_node_and_writes_at_most_ten_times() {
+        assert_eq!(simulate(0..4096, 0, 20), (4096, 1));
+        for (nodes, skew, rpc) in [(0..4096, 100, 20), (0..4096, 2000, 20), (0..4096, 500, 90), (2048..4096, 100, 50)] {
+            let (_, writes) = simulate(nodes, skew, rpc);
+            assert!((1..=10).contains(&writes), "{writes} writes with a skew of {skew} ms and {rpc} ms a write");
+        }
     }
 }

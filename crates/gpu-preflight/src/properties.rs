@@ -1,0 +1,141 @@
+//! Properties of the parsers and of the repairs, on seeded random input.
+
+use std::{fs, path::Path};
+
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select, subsequence},
+    test_runner::{Config as Runner, RngSeed},
+};
+use wire::{code::Code, conf};
+
+use crate::{
+    checks::testing::Node,
+    gather::{elf::Elf, gres, hostlist, ld_cache},
+    model::{
+        config::Config,
+        devices::Access,
+        finding::Finding,
+        mask::{self, Mask},
+        record::{Record, Report},
+    },
+    policy::Policy,
+};
+
+/// Text made of `pieces`, which reaches deeper into a parser than random characters do.
+fn made_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
+    vec(select(pieces), 0..14).prop_map(|pieces| pieces.concat())
+}
+
+fn masks() -> impl Strategy<Value = String> {
+    made_of(&["0", "1", "2", "3", "9", ",", ",", ",", " ", "-", "GPU-", "GPU-1", "GPU-2abc", "é", "\""])
+}
+
+/// `bytes`, cut short or not, with a few of them changed.
+fn damaged(bytes: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
+    (vec((any::<Index>(), select(&[0, 1, 0x7f, 0xff][..]), any::<bool>()), 0..12), any::<Option<Index>>()).prop_map(
+        move |(changes, cut)| {
+            let mut bytes = bytes.clone();
+            for (at, byte, in_headers) in changes {
+                let at = at.index(if in_headers { bytes.len().min(1024) } else { bytes.len() });
+                bytes[at] = byte;
+            }
+            bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
+            bytes
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(Runner { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Runner::default() })]
+
+    #[test]
+    fn a_mask_selects_each_gpu_at_most_once_and_none_that_is_absent(text in masks(), count in 0..6_usize) {
+        if let Mask::Indexes(indexes) = Mask::parse(&text) {
+            let mut selected = mask::select(&indexes, count);
+            selected.sort_unstable();
+            prop_assert!(selected.is_sorted_by(|a, b| a < b) && selected.iter().all(|at| *at < count));
+        }
+    }
+
+    #[test]
+    fn a_repaired_mask_selects_exactly_the_tasks_gpus(
+        listed in subsequence(vec![0, 1, 2, 3], 1..=4).prop_shuffle(),
+        chosen in subsequence(vec![0_u32, 1, 2, 3], 1..=3),
+        in_pci_order in Just(vec![0, 1, 2, 3]).prop_shuffle(),
+        confined: bool,
+        mixed: bool,
+        text in proptest::option::of(masks()),
+    ) {
+        let indexes: Vec<u32> = chosen.into_iter().filter(|index| (*index as usize) < listed.len()).collect();
+        prop_assume!(!indexes.is_empty());
+        let mut own: Vec<u32> = indexes.iter().map(|index| listed[*index as usize]).collect();
+        let denied: Vec<u32> = listed.iter().copied().filter(|minor| confined && !own.contains(minor)).collect();
+        let mut node = Node::unconfined(&own).listing(&listed).numbered(&indexes, &indexes).access(&denied, Access::DeniedByCgroup);
+        for (place, minor) in in_pci_order.iter().enumerate() {
+            node = node.card(place, |card| (card.minor, card.model) = (*minor, Some(format!("{}", mixed && place == 0))));
+        }
+        let facts = text.iter().fold(node, |node, text| node.mask(text)).setup(|setup| setup.confined = confined).facts();
+
+        let edits = Policy::new(Config::default(), None).decide(&facts, true).edits;
+        if let Some((_, Some(repaired))) = edits.iter().find(|(name, _)| *name == mask::VARIABLE) {
+            let visible: Vec<u32> = in_pci_order.into_iter().filter(|minor| !denied.contains(minor)).collect();
+            let mut selected: Vec<u32> = repaired.split(',').map(|index| visible[index.parse::<usize>().unwrap()]).collect();
+            prop_assert!(selected.len() == visible.len() || edits.contains(&(mask::ORDER, Some(mask::PCI_ORDER.into()))));
+            selected.sort_unstable();
+            own.sort_unstable();
+            prop_assert_eq!(selected, own);
+        }
+    }
+
+    #[test]
+    fn a_host_list_contains_just_what_it_expands_to(
+        list in made_of(&["n", "gpu", "[1-3]", "[08-11]", "[0,7]", "0", ",", "[", "]", "-"]),
+        other in made_of(&["n", "gpu", "0", "1", "8"]),
+    ) {
+        if let Some(names) = hostlist::expand(&list) {
+            prop_assert!(names.iter().take(50).all(|name| hostlist::contains(&list, name)));
+            prop_assert_eq!(hostlist::contains(&list, &other), names.contains(&other));
+        }
+    }
+
+    #[test]
+    fn any_gres_conf_gives_an_error_or_no_more_gpus_than_slurm_conf_declares(text in made_of(&[
+        "\nName=gpu ", "\nNodeName=n[1-2] Name=GPU ", "File=/dev/nvidia", "MultipleFiles=", "[0-3] ", "1 ", "Type=a ", "\\\n", "#", "\"", "=", "[", "\\",
+    ])) {
+        let read = |text: &str| conf::Conf(conf::lines(Path::new("conf"), text));
+        match gres::list(&read("GresTypes=gpu\nNodeName=n1 Gres=gpu:3"), &read(&text), "n1") {
+            Ok(gres) => prop_assert!(gres.entries.len() <= 3),
+            Err(cause) => prop_assert!(cause.starts_with("conf:"), "{}", cause),
+        }
+    }
+
+    #[test]
+    fn a_damaged_elf_file_is_read_or_named(bytes in damaged(fs::read("/bin/true").unwrap())) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        let read = Elf::open(file.path()).and_then(|mut elf| {
+            elf.interpreter()?;
+            elf.linking()?;
+            elf.find_import(|_| true)?;
+            elf.section_holds(".rodata", [b"x"])
+        });
+        prop_assert!(read.err().is_none_or(|error| error.to_string().contains(file.path().to_str().unwrap())));
+    }
+
+    #[test]
+    fn a_damaged_cache_gives_only_paths_that_it_holds(bytes in damaged(fs::read("/etc/ld.so.cache").unwrap())) {
+        for path in ld_cache::paths(&bytes, "libc.so.6".as_ref()) {
+            prop_assert!(memchr::memmem::find(&bytes, path.as_os_str().as_encoded_bytes()).is_some());
+        }
+    }
+
+    #[test]
+    fn a_record_is_one_harmless_line_that_reads_back(texts in vec(r"(?s).{0,900}", 1..6), code in select(Code::ALL)) {
+        let finding = Finding { message: texts[0].clone(), evidence: texts.clone(), ..Finding::new(code, "") };
+        let line = Record::default().with(Report { findings: vec![finding; 3], ..Report::default() }.cleaned()).line();
+        prop_assert!(line.len() < 8000 && !line.contains(char::is_control));
+        prop_assert_eq!(serde_json::from_str::<Record>(&line).unwrap().line(), line);
+    }
+}
