@@ -19,7 +19,9 @@ pub fn prolog(spank: &Spank) {
     if let Err(cause) = prolog::run(&checker, &step, arguments.timeout, true) {
         let claims =
             JobFolder::create(step.job, step.uid).and_then(|folder| folder.claims()).or_else(|_| Claims::anonymous());
-        claims.into_iter().for_each(|claims| log_trouble(&step, claims, None, &format!("not checked: {cause}")));
+        claims
+            .into_iter()
+            .for_each(|claims| log_trouble(&step, claims, None, &format!("not checked in the prolog: {cause}")));
     }
 }
 

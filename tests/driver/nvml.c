@@ -211,3 +211,18 @@ int nvmlDeviceGetComputeRunningProcesses_v3(struct gpu *gpu, unsigned *count, st
 		*processes = (struct process_info){ values[0], values[1], values[2], 0 };
 	return SUCCESS;
 }
+
+/* The rest is for other people's clients, which the benchmarks compare with. */
+
+int nvmlDeviceGetRemappedRows(struct gpu *gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed)
+{
+	PLAY_FAULTS(gpu->minor);
+	*corrected = values[0], *uncorrected = values[1], *pending = values[2], *failed = values[3];
+	return SUCCESS;
+}
+
+int nvmlSystemGetCudaDriverVersion(int *version)
+{
+	*version = 13000;
+	return SUCCESS;
+}

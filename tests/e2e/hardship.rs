@@ -100,7 +100,8 @@ fn a_job_may_flood_and_forge_the_channel_and_plant_links() {
     let forged = r#"{"job":7,"uid":0,"node":"gpu99","source":"root","stage":"prolog","findings":[{"code":"gpu-lost","message":"a\nb\u001b[2J"}]}"#;
     let script = format!(
         "folder=/run/gpu-preflight/jobs/1.$UID; until [ -S $folder/batch.socket ]; do sleep 0.1; done
-         ln -sf /etc/passwd $folder/records.jsonl
+         ln -sf /etc/passwd $folder/records.jsonl; until [ -e $folder/records.jsonl ]; do sleep 0.1; done
+         exec 9<$folder/records.jsonl; flock 9
          send-packets $folder/batch.socket 1 '{forged}'; {WAIT}
          send-packets $folder/batch.socket 100000 '{forged}' '{{\"findings\":[{{\"code\":\"made-up\"}}]}}' rubbish; which-gpu"
     );

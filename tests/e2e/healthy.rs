@@ -58,6 +58,7 @@ fn binding_and_steps_without_gpus_are_quiet() {
         cluster.assert_quiet(job.printed(&each));
         assert!(codes(&cluster.records(&job)).iter().all(|record| record.starts_with("ok")), "{options}");
     }
+    cluster.assert_quiet(&cluster.job("salloc --gres=gpu:1 srun --gres=none which-gpu; true"));
     cluster.batch("--gres=gpu:1 --gpu-preflight", "srun --gres=none which-gpu; true").succeeded().told(&[]);
 }
 

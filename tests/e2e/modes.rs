@@ -93,3 +93,15 @@ fn with_a_task_prolog_to_come_a_wrong_mask_stops_nothing() {
     let cluster = start!(site);
     cluster.job(&format!("{WRONG_MASK} which-gpu")).succeeded().says("before TaskProlog, CUDA_VISIBLE_DEVICES=3");
 }
+
+#[test]
+fn strict_stops_every_component_of_a_heterogeneous_step() {
+    let often = "sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf";
+    let cluster = start!(Site::two_nodes().plugin("optional", "mode=strict").file("/etc/lab/setup", often));
+    cluster.on("gpu02", "chmod 600 /dev/nvidia0");
+    for [first, second] in [["gpu01", "gpu02"], ["gpu02", "gpu01"]] {
+        let job = cluster
+            .job(&format!("timeout 60 srun -w {first} --gres=gpu:1 sleep 600 : -w {second} --gres=gpu:1 sleep 600"));
+        assert!(![0, 124].contains(&job.told(&["error[gpu-denied]"]).status), "{job}");
+    }
+}

@@ -179,3 +179,37 @@ fn as_the_health_check_it_drains_for_the_sites_codes_and_resumes_nothing() {
     cluster.on("gpu01", "gpu-preflight node");
     assert_eq!(cluster.take_drains(), "gpu01 gpu-preflight: gpu-lost: /dev/nvidia2 has fallen off the bus");
 }
+
+#[test]
+fn a_machine_that_slurm_does_not_list_and_a_masked_proc_are_no_faults() {
+    let cluster = start!(Site::new().gres("Name=gpu File=/dev/nvidia[0-3]"));
+    assert!(cluster.admin("gpu-preflight node").starts_with("gpu-preflight: ok on head"));
+    cluster.on("gpu01", "mv /proc/driver/nvidia/gpus /proc/driver/aside");
+    cluster.assert_quiet(&cluster.job("srun --gres=gpu:1 which-gpu"));
+}
+
+#[test]
+fn a_card_that_autodetect_misses_is_logged_and_hides_no_fault_of_the_driver() {
+    let cluster = start!(Site::new().release("24.11").gres("AutoDetect=nvidia"));
+    cluster.on("gpu01", "rm -r /proc/driver/nvidia/gpus/0000:40:00.0");
+    cluster.try_on("gpu01", "gpu-preflight node").says("slurm.conf declares 4 GPUs, and the driver lists 3");
+    cluster.inject("nvmlInit * error 18");
+    cluster.job("srun --gres=gpu:1 true").told(&["error[driver-mismatch]"]);
+}
+
+#[test]
+fn strict_stops_for_neither_another_steps_gpu_nor_what_may_have_cleared() {
+    let cluster = start!(Site::new().plugin("optional", "mode=strict"));
+    cluster.inject("nvmlDeviceGetTotalEccErrors 1 value 1");
+    let job = cluster.job("salloc --gres=gpu:2 sh -c 'srun --gres=gpu:1 which-gpu; srun --gres=gpu:2 which-gpu'");
+    job.printed(&["running on /dev/nvidia0"]).says("stopped the step");
+
+    cluster.inject("nvmlDeviceGetGpuFabricInfo 0 value 2");
+    cluster
+        .user("salloc --no-shell --gres=gpu:1; srun --jobid=2 echo ran")
+        .printed(&[])
+        .told(&["error[fabric-not-ready]"]);
+    cluster.inject("");
+    cluster.on("gpu01", "touch -d '1 minute ago' /run/gpu-preflight/jobs/2.4241/snapshot.json");
+    cluster.user("srun --jobid=2 gpu-preflight check").succeeded().says("Now:\ngpu-preflight: ok");
+}

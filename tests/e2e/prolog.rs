@@ -166,7 +166,7 @@ fn a_job_that_cannot_be_requeued_is_told_and_strict_stops_it() {
         .job("srun --gres=gpu:1 echo ran")
         .printed(&["ran"])
         .told(&["error[gpu-lost]"])
-        .says("would not requeue this job");
+        .says("could not be requeued");
     assert!(cluster.take_drains().contains("gpu-lost"));
     let job = cluster.batch("--gres=gpu:1 --no-requeue --gpu-preflight=strict", "echo ran");
     assert_eq!(job.printed(&[]).told(&["error[gpu-lost]"]).status, 1);
@@ -181,4 +181,32 @@ fn another_drain_reason_stays() {
     cluster.admin("scontrol update NodeName=gpu01 State=DRAIN Reason='new fans'");
     cluster.job("srun --jobid=1 true; scancel 1").told(&["error[gpu-lost]"]);
     assert_eq!(cluster.take_drains(), "gpu01 new fans");
+}
+
+#[test]
+fn a_node_that_is_due_to_power_down_is_still_drained() {
+    let power = "SuspendProgram=/bin/true\nResumeProgram=/bin/true\nSuspendTime=100000";
+    let cluster = start!(Site::new().config("node.drain = ['gpu-lost']").slurm(power));
+    cluster.inject(LOST);
+    cluster.user("salloc --no-shell --gres=gpu:1").succeeded();
+    cluster.admin("scontrol update NodeName=gpu01 State=POWER_DOWN");
+    cluster.user("srun --jobid=1 true").told(&["error[gpu-lost]"]);
+    assert!(cluster.take_drains().contains("gpu-lost"));
+}
+
+#[test]
+fn a_script_that_is_well_under_way_is_told_and_not_requeued() {
+    let cluster = start!(Site::two_nodes().config("node.drain = ['gpu-lost']"));
+    cluster.on("gpu02", &format!("echo '{LOST}' >/run/driver/faults"));
+    let job = cluster.batch("-N2 --gres=gpu:1", "sleep 61; srun echo ran");
+    job.succeeded().printed(&["ran"; 2]).told(&["error[gpu-lost]"]).says("could not be requeued");
+    assert!(cluster.take_drains().starts_with("gpu02 gpu-preflight: gpu-lost"));
+}
+
+#[test]
+fn of_jobs_that_reach_a_slow_node_together_one_waits() {
+    let cluster = start!(Site::new().config("node.timeout_ms = 60000"));
+    cluster.inject("nvmlDeviceGetHandle * sleep 8000");
+    cluster.job("for _ in 1 2 3; do srun --gres=gpu:1 true & done; wait").told(&[]);
+    assert_eq!(attached(&cluster).len(), 1);
 }

@@ -33,8 +33,8 @@ pub(crate) fn reply_in(binary: &Path, output: Result<Vec<u8>, Failure>) -> Resul
 
 /// Ends the step's other tasks, which would wait in `MPI_Init` for one that has stopped. Call it once a node.
 pub fn cancel_peers(step: &Step) -> Result<(), String> {
-    let (StepId::Srun(id), 2..) = (step.id, step.tasks) else { return Ok(()) };
+    let (StepId::Srun(id), true) = (step.id, step.tasks > 1 || step.leader.is_some()) else { return Ok(()) };
     // When every node is at fault, the first one's request ends the others before they repeat it.
     thread::sleep(Duration::from_millis(20) * step.node_index.min(250));
-    slurm::run(step, "scancel", &[&format!("{}.{id}", step.job)]).map(drop)
+    slurm::run(step, "scancel", &[&format!("{}.{id}", step.leader.unwrap_or(step.job))]).map(drop)
 }

@@ -59,6 +59,8 @@ pub struct Step {
     /// This node's position among the step's nodes.
     pub node_index: u32,
     pub tasks: u32,
+    /// The job id of a heterogeneous step's first component, from the environment.
+    pub leader: Option<u32>,
     /// From the job's environment, where a user can forge it.
     pub partition: Option<String>,
     /// The step's GPU list and `CUDA_VISIBLE_DEVICES`, from before Slurm rewrites them for each task.

@@ -5,7 +5,7 @@ use wire::code::Code;
 use super::ownership::Ownership;
 use crate::model::{
     devices::Access,
-    facts::Facts,
+    facts::{Allocation, Facts},
     finding::Finding,
     health::{Driver, GpuHealth, Health},
 };
@@ -20,23 +20,33 @@ fn health<'a>(facts: &'a Facts, ownership: &Ownership) -> Option<&'a Health> {
 
 /// One finding for all the GPUs for which `fault` gives evidence. `what` follows their names.
 fn for_each_gpu(
-    health: &Health,
+    facts: &Facts,
+    ownership: &Ownership,
     code: Code,
     what: [&str; 2],
     fault: impl Fn(&GpuHealth) -> Vec<String>,
 ) -> Option<Finding> {
-    let (mut names, mut evidence) = (Vec::new(), Vec::new());
+    let health = health(facts, ownership)?;
+    let (mut names, mut evidence, mut is_steps) = (Vec::new(), Vec::new(), false);
     for gpu in &health.gpus {
         let signs = fault(gpu);
         if !signs.is_empty() && !names.contains(&gpu.name()) {
             names.push(gpu.name());
+            let minor = gpu.card.as_ref().map(|card| card.minor).or(gpu.target.minor);
+            is_steps |=
+                !matches!((ownership, minor), (Ownership::Own { step, .. }, Some(minor)) if !step.contains(&minor));
             let address = gpu.card.as_ref().map(|card| &card.address).or(gpu.target.address.as_ref());
             let place = address.map(|address| format!(" at {address}")).unwrap_or_default();
             evidence.push(format!("{}{place}: {}", gpu.name(), signs.join("; ")));
         }
     }
     let message = format!("{} {}", names.join(", "), what[usize::from(names.len() > 1)]);
-    (!names.is_empty()).then(|| Finding::new(code, message).evidence(evidence).evidence(&health.consequence).help(HELP))
+    let may_have_cleared = health.is_old && matches!(code, Code::FabricNotReady | Code::GpuBusy);
+    let when = may_have_cleared.then_some("that was when the job reached this node");
+    let finding =
+        Finding::new(code, message).evidence(evidence).evidence(when).evidence(&health.consequence).help(HELP);
+    // The snapshot is the job's, and this step may have only its other GPUs.
+    (!names.is_empty()).then_some(Finding { provisional: may_have_cleared || !is_steps, ..finding })
 }
 
 fn driver(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
@@ -74,12 +84,13 @@ fn uvm(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
 
 fn lost(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let what = ["has fallen off the bus", "have fallen off the bus"];
-    for_each_gpu(health(facts, ownership)?, Code::GpuLost, what, |gpu| gpu.lost.iter().cloned().collect())
+    for_each_gpu(facts, ownership, Code::GpuLost, what, |gpu| gpu.lost.iter().cloned().collect())
 }
 
 fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     for_each_gpu(
-        health(facts, ownership)?,
+        facts,
+        ownership,
         Code::GpuUnhealthy,
         ["needs a reset or a repair", "need a reset or a repair"],
         |gpu| {
@@ -93,14 +104,18 @@ fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
 
 fn fabric(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let what = ["is waiting for Fabric Manager", "are waiting for Fabric Manager"];
-    for_each_gpu(health(facts, ownership)?, Code::FabricNotReady, what, |gpu| {
+    for_each_gpu(facts, ownership, Code::FabricNotReady, what, |gpu| {
         gpu.fabric.iter().map(|state| format!("its registration {state}")).collect()
     })
 }
 
 fn busy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    // Who shares a card has no claim to find it empty.
+    if facts.allocation() == Some(&Allocation::Shared) {
+        return None;
+    }
     let what = ["is held by a process that belongs to no job", "are held by processes that belong to no job"];
-    for_each_gpu(health(facts, ownership)?, Code::GpuBusy, what, |gpu| {
+    for_each_gpu(facts, ownership, Code::GpuBusy, what, |gpu| {
         let described = gpu.strangers().map(|holder| {
             let memory = holder.bytes.map_or("a context".to_owned(), |bytes| format!("{} MiB", bytes >> 20));
             format!("{} holds {memory}", holder.who.as_deref().unwrap_or("a process"))

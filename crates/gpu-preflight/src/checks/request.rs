@@ -8,7 +8,8 @@ use crate::model::{facts::Facts, finding::Finding};
 pub fn not_requested(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let task = facts.task.as_ref().filter(|_| *ownership == Ownership::NoGpus)?;
     // `--gres=none` inside a GPU job is a choice.
-    let job_has_gpus = matches!(task.step, StepId::Srun(_)) && facts.variable("SLURM_JOB_GPUS").is_some();
+    let job_has_gpus =
+        task.job_has_gpus || (matches!(task.step, StepId::Srun(_)) && facts.variable("SLURM_JOB_GPUS").is_some());
     // With counts only, Slurm does not tell a job that it has GPUs.
     let has_any = facts.devices.has_nvidia() || facts.devices.other_vendor;
     if job_has_gpus || (has_any && !facts.setup.as_ref()?.gres.is_managed()) {

@@ -105,7 +105,10 @@ pub fn run(arguments: &Arguments) -> Status {
 fn look(node: &Step, limit: Duration) -> Health {
     let numbering = Files::read(&node.slurm_conf).and_then(|files| Numbering::read(&files, &node.node)).ok();
     let devices = gather::devices::scan();
-    if !devices.has_nvidia() && !numbering.as_ref().is_some_and(Numbering::expects_nvidia) {
+    // A gres.conf that is shared by the whole cluster says nothing of a machine that slurm.conf does not list.
+    let should_have =
+        numbering.as_ref().is_some_and(|numbering| numbering.expects_nvidia() && numbering.declared.is_some());
+    if !devices.has_nvidia() && !should_have {
         return Health::default();
     }
     let survey = geteuid().is_root().then(|| Survey::new(limit).ok()).flatten();
@@ -123,11 +126,15 @@ fn look(node: &Step, limit: Duration) -> Health {
             .map(|minor| numbering::by_minor(minor, &cards));
         targets.extend(listed.filter(|target| target.address.is_none()));
     }
-    examine(Ok(targets), &cards, |targets| match &survey {
-        Some(survey) if survey.is_slow() => survey.examine(targets, 0, LONGEST_WAIT.min(limit * targets.len() as u32)),
-        Some(survey) => survey.examine(targets, 0, limit),
+    let mut health = examine(Ok(targets), &cards, |targets| match &survey {
+        Some(survey) if survey.is_slow() => {
+            survey.examine(targets, LONGEST_WAIT.min(limit * targets.len().max(1) as u32))
+        }
+        Some(survey) => survey.examine(targets, limit),
         None => Ok(nvml::ask(targets.to_vec(), limit).for_user()),
-    })
+    });
+    health.unknown.extend(numbering.and_then(|numbering| numbering.shortfall(devices.addresses.len())));
+    health
 }
 
 /// Settles what needs no NVML, and has `ask` examine the rest.
@@ -139,21 +146,16 @@ pub fn examine(
     if driver::version().is_none() {
         return Health { driver: Driver::Missing, ..Health::default() };
     }
-    let has_whole_list = cards.len() == driver::addresses().len();
-    let asked = targets.map(|targets| {
-        let is_gone = |target: &Target| has_whole_list && target.address.is_none() && target.uuid.is_none();
-        let (gone, present): (Vec<Target>, Vec<Target>) = targets.into_iter().partition(is_gone);
-        let asked = if present.is_empty() { Ok(Health::default()) } else { ask(&present) };
-        let mut health = asked.unwrap_or_else(|cause| Health { unknown: vec![cause], ..Health::default() });
-        let lost = Some("gres.conf lists it, and the driver does not".to_owned());
-        health.gpus.extend(gone.into_iter().map(|target| GpuHealth {
-            target,
-            lost: lost.clone(),
-            ..GpuHealth::default()
-        }));
-        health
-    });
-    asked.unwrap_or_else(|cause| Health { unknown: vec![cause], ..Health::default() })
+    // An empty list may be a masked /proc.
+    let has_whole_list = !cards.is_empty() && cards.len() == driver::addresses().len();
+    let is_gone = |target: &Target| has_whole_list && target.address.is_none() && target.uuid.is_none();
+    let (gone, present): (Vec<Target>, Vec<Target>) = targets.iter().flatten().cloned().partition(is_gone);
+    // Even without a card to ask about, NVML tells whether the driver works.
+    let mut health = ask(&present).unwrap_or_else(|cause| Health { unknown: vec![cause], ..Health::default() });
+    let lost = Some("gres.conf lists it, and the driver does not".to_owned());
+    health.gpus.extend(gone.into_iter().map(|target| GpuHealth { target, lost: lost.clone(), ..GpuHealth::default() }));
+    health.unknown.extend(targets.err());
+    health
 }
 
 pub fn judge(health: Health, policy: &Policy) -> (Facts, Vec<Finding>) {
@@ -169,7 +171,9 @@ fn findings(facts: &Facts, policy: &Policy) -> Vec<Finding> {
 /// What is not known never drains, and `log` only logs.
 pub fn to_drain_for<'a>(findings: &'a [Finding], policy: &Policy) -> Option<&'a Finding> {
     let drains = |finding: &&Finding| {
-        finding.code.entry().family == Family::Node && policy.config.node.drain.contains(&finding.code)
+        finding.matters()
+            && finding.code.entry().family == Family::Node
+            && policy.config.node.drain.contains(&finding.code)
     };
     findings.iter().find(drains).filter(|_| policy.mode >= Mode::Warn)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::Path,
     time::Duration,
 };
 
@@ -54,12 +54,8 @@ pub fn run(arguments: &Arguments) -> Status {
         slurm_bin: arguments.site.slurm_bin.clone(),
         ..step
     };
-    let is_recent = |path: PathBuf| {
-        path.metadata()
-            .and_then(|status| status.modified())
-            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age < SAME_RUN))
-    };
-    let is_done = snapshot::load(&step).is_some_and(|snapshot| snapshot.by_plugin || is_recent(snapshot::path(&step)));
+    let is_done = snapshot::load(&step)
+        .is_some_and(|snapshot| snapshot.by_plugin || snapshot::age(&step).is_some_and(|age| age < SAME_RUN));
     if step.gpus.is_some()
         && !is_done
         && let Err(cause) = prolog::run(Path::new("/proc/self/exe"), &step, DEFAULT_TIMEOUT, false)
@@ -67,7 +63,7 @@ pub fn run(arguments: &Arguments) -> Status {
             .and_then(|folder| folder.claims())
             .map_or(true, |claims| claims.claim("trouble"))
     {
-        syslog::trouble(Some(step.job), &format!("not checked: {cause}"));
+        syslog::trouble(Some(step.job), &format!("not checked in the prolog: {cause}"));
     }
     Ok(false)
 }
@@ -152,6 +148,6 @@ fn take_out(step: &Step, policy: &Policy, fault: &Finding) -> String {
     }
     match drain::requeue(step) {
         Ok(()) => "the node is drained, and the job was requeued".to_owned(),
-        Err(_) => "the node is drained, and Slurm would not requeue this job, so it starts here".to_owned(),
+        Err(_) => "the node is drained, and this job could not be requeued, so it goes on here".to_owned(),
     }
 }

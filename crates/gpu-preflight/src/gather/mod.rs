@@ -30,6 +30,7 @@ use wire::step::{Step, StepId};
 use crate::model::{
     environment::Environment,
     facts::{Allocation, Facts, VARIABLES},
+    health::GpuHealth,
     mask::{self, Mask},
 };
 
@@ -88,7 +89,9 @@ pub fn facts(subject: &Subject) -> Facts {
         let cards = driver::cards(&facts.devices.addresses, FOR_CARDS.min(subject.patience / 4));
         facts.cards = or_gap(cards, needed.then_some(&mut facts.gaps));
     }
-    if subject.may_load_nvml && facts.health.is_none() {
+    // What the driver says now overrules a fault in the snapshot.
+    if subject.may_load_nvml && facts.health.as_ref().is_none_or(|health| health.gpus.iter().any(GpuHealth::is_faulty))
+    {
         nvml::complete(&mut facts, subject.patience / 2);
     }
     facts

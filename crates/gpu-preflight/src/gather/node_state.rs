@@ -56,24 +56,24 @@ impl NodeState {
         let _ = state::replace(&self.path(name), &serde_json::to_vec(&note).unwrap_or_default(), 0o600);
     }
 
-    /// The right to be the node's one NVML child, for whoever holds the file open. It waits for another holder
-    /// only until that one's own deadline or `deadline`, so nobody waits for a stuck child twice.
-    pub fn lock(&self, deadline: Duration) -> io::Result<Option<File>> {
+    /// The right to be the node's one NVML child, for whoever holds the file open. It waits until `deadline` at
+    /// most, and not for a holder that has had it for `patience`, so nobody waits for a stuck child twice.
+    pub fn lock(&self, deadline: Duration, patience: Duration) -> io::Result<Option<File>> {
         let mut file =
             File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(self.path("lock"))?;
+        let mut is_last_try = false;
         loop {
             match file.try_lock() {
-                Ok(()) => return file.write_all(&(deadline.as_millis() as u64).to_ne_bytes()).map(|()| Some(file)),
+                Ok(()) => return file.write_all(&(now().as_millis() as u64).to_ne_bytes()).map(|()| Some(file)),
                 Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if is_last_try => return Ok(None),
                 Err(TryLockError::WouldBlock) => {}
             }
-            // A holder that has just come may not have replaced the last one's deadline yet.
+            // A holder that has just come may not have replaced the last one's time yet.
             thread::sleep(Duration::from_millis(2));
-            let mut holders = [0xff; 8];
-            file.read_at(&mut holders, 0)?;
-            if now() >= deadline.min(Duration::from_millis(u64::from_ne_bytes(holders))) && file.try_lock().is_err() {
-                return Ok(None);
-            }
+            let mut since = [0xff; 8];
+            file.read_at(&mut since, 0)?;
+            is_last_try = now() >= deadline.min(Duration::from_millis(u64::from_ne_bytes(since)) + patience);
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::model::{devices::Card, health::Target, setup::Gres};
 pub struct Numbering {
     pub gres: Gres,
     /// How many GPUs slurm.conf gives the node.
-    declared: Option<usize>,
+    pub declared: Option<usize>,
     /// Shards or MPS are on only some GPUs, and are numbered among those.
     has_own_sharing_list: bool,
 }
@@ -27,6 +27,14 @@ impl Numbering {
     pub fn expects_nvidia(&self) -> bool {
         let is_detected = matches!(self.gres.autodetect.as_deref(), Some("nvml" | "nvidia"));
         !self.gres.minors().is_empty() || (self.gres.entries.is_empty() && is_detected)
+    }
+
+    /// Says so if AutoDetect has fewer cards than slurm.conf declares. One may be lost, or MIG switched off.
+    pub fn shortfall(&self, cards: usize) -> Option<String> {
+        let declared = self
+            .declared
+            .filter(|declared| *declared > cards && self.gres.entries.is_empty() && !has_mig_instances())?;
+        self.expects_nvidia().then(|| format!("slurm.conf declares {declared} GPUs, and the driver lists {cards}"))
     }
 
     /// The minor at each position of a list that AutoDetect made. Empty if that cannot be told.
@@ -51,10 +59,11 @@ impl Numbering {
     /// Another vendor's are left out.
     pub fn targets(&self, indexes: &str, mask: Option<&str>, cards: &[Card]) -> Result<Vec<Target>, String> {
         let order = self.detected_order(cards);
+        let why = self.shortfall(cards.len()).map(|why| format!(": {why}")).unwrap_or_default();
         let words = mask.unwrap_or_default().split(',').chain(std::iter::repeat(""));
         let mut targets = Vec::new();
         for (index, word) in indexes.split(',').zip(words) {
-            let unknown = || format!("which card is number {index} in Slurm's list is unknown");
+            let unknown = || format!("which card is number {index} in Slurm's list is unknown{why}");
             let index: usize = index.parse().map_err(|_| unknown())?;
             let target = if word.starts_with("GPU-") || word.starts_with("MIG-") {
                 let card = cards.iter().find(|card| card.uuid.as_deref() == Some(word));

@@ -1,11 +1,18 @@
 //! What the prolog found, for the job's own checks.
 
-use std::{fs, os::unix::fs::MetadataExt, path::PathBuf};
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 
 use wire::{state::JobFolder, step::Step};
 
 use super::{devices, driver};
-use crate::model::{devices::Card, facts::Facts, health::Snapshot, setup::Entry};
+use crate::model::{
+    devices::Card,
+    facts::Facts,
+    health::{GpuHealth, Snapshot},
+    setup::Entry,
+};
+
+const FRESH: Duration = Duration::from_secs(10);
 
 /// Changes with each boot, each load of the driver, and each GPU that comes or goes.
 pub fn epoch() -> String {
@@ -18,9 +25,16 @@ pub fn path(step: &Step) -> PathBuf {
     JobFolder::of(step.job, step.uid).file("snapshot.json")
 }
 
+/// `None` if there is none, which is also so for a job without GPUs on this node.
+pub fn age(step: &Step) -> Option<Duration> {
+    Some(path(step).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+}
+
 /// The job's snapshot, unless the node has changed since.
 pub fn load(step: &Step) -> Option<Snapshot> {
-    let snapshot: Snapshot = serde_json::from_slice(&fs::read(path(step)).ok()?).ok()?;
+    let mut snapshot: Snapshot = serde_json::from_slice(&fs::read(path(step)).ok()?).ok()?;
+    snapshot.health.is_old =
+        snapshot.health.gpus.iter().any(GpuHealth::is_faulty) && age(step).is_none_or(|age| age > FRESH);
     (snapshot.epoch == epoch()).then_some(snapshot)
 }
 

@@ -10,7 +10,7 @@ use wire::{
     step::{Step, StepId},
 };
 
-use super::{Subject, driver, slurm};
+use super::{Subject, driver, slurm, snapshot};
 use crate::model::{
     environment::Environment,
     facts::{Allocation, Task},
@@ -48,11 +48,13 @@ pub fn slurm_conf(environment: &Environment) -> PathBuf {
 pub fn task(step: &Step, subject: &Subject) -> Task {
     let is_het = subject.environment.get("SLURM_HET_SIZE").is_some();
     let asks_for_report = step.option.as_ref().is_some_and(|option| option.bare || option.deep);
+    let allocation = allocation(step, subject.environment);
     Task {
         step: step.id,
         tasks: step.tasks,
         first_on_node: subject.first_on_node,
-        allocation: allocation(step, subject.environment),
+        job_has_gpus: allocation == Allocation::None && snapshot::age(step).is_some(),
+        allocation,
         slurm_mask: step.mask.clone(),
         // Another step or component of the job may be the one with the GPUs.
         expects_gpus: asks_for_report && !step.option_inherited && !is_het,

@@ -84,21 +84,29 @@ impl Survey {
             return Ok(Health { gpus: gpus(), ..Health::default() });
         }
         if was_faulty || !self.is_slow() {
-            return self.examine(targets, uid, self.limit);
+            return self.wait_for(targets, uid, self.limit, if was_faulty { self.limit } else { SLOW });
         }
         let mut health = Health { gpus: gpus(), ..Health::default() };
         if !all_kept(&|_, age| age < REFRESH) {
-            let is_started = self.start(targets, uid, now()).map_err(text)?.is_some();
+            let is_started = self.start(targets, uid, now(), Duration::ZERO).map_err(text)?.is_some();
             let cause = if is_started { "NVML is slow on this node" } else { "an earlier NVML check is still running" };
             health.unknown.push(format!("{cause}, so the job did not wait for it"));
         }
         Ok(health)
     }
 
-    pub fn examine(&self, targets: &[Target], uid: u32, limit: Duration) -> Result<Health, String> {
+    /// For the node's own sake, however slow it is.
+    pub fn examine(&self, targets: &[Target], limit: Duration) -> Result<Health, String> {
+        self.wait_for(targets, 0, limit, limit)
+    }
+
+    /// `patience` is with another job's child.
+    fn wait_for(&self, targets: &[Target], uid: u32, limit: Duration, patience: Duration) -> Result<Health, String> {
         let deadline = Instant::now() + limit;
-        let mut answers =
-            self.start(targets, uid, now() + limit).map_err(text)?.ok_or("an earlier NVML check is still running")?;
+        let mut answers = self
+            .start(targets, uid, now() + limit, patience)
+            .map_err(text)?
+            .ok_or("an earlier NVML check is still running")?;
         let (mut output, mut buffer) = (Vec::new(), [0; 4096]);
         while !nvml::is_whole(&output) {
             if !is_readable_by(answers.as_fd(), deadline) {
@@ -114,8 +122,14 @@ impl Survey {
     }
 
     /// The pipe from a new child, or `None` if another has the node.
-    fn start(&self, targets: &[Target], uid: u32, deadline: Duration) -> io::Result<Option<io::PipeReader>> {
-        let Some(lock): Option<File> = self.state.lock(deadline)? else { return Ok(None) };
+    fn start(
+        &self,
+        targets: &[Target],
+        uid: u32,
+        deadline: Duration,
+        patience: Duration,
+    ) -> io::Result<Option<io::PipeReader>> {
+        let Some(lock): Option<File> = self.state.lock(deadline, patience)? else { return Ok(None) };
         let (reader, writer) = io::pipe()?;
         // With PrologFlags=RunInJob we are inside the job, where a stuck child would drain the node.
         let ways_out = cgroup::ways_out().map_err(io::Error::other)?;

@@ -58,6 +58,8 @@ pub struct Task {
     pub slurm_mask: Option<String>,
     /// The job's option asked for a report on its GPUs.
     pub expects_gpus: bool,
+    /// The step has no GPU, and the prolog saw that its job has some here.
+    pub job_has_gpus: bool,
     /// A TaskProlog, if the site has one, is still to run.
     pub before_task_prolog: bool,
 }

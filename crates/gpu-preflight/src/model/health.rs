@@ -13,6 +13,8 @@ pub struct Health {
     pub unknown: Vec<String>,
     /// What was done to the node and the job on account of it.
     pub consequence: Option<String>,
+    /// It is from the start of a job that has been going for a while, and what can clear by itself may have.
+    pub is_old: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -19,7 +19,9 @@ pub fn drain(step: &Step, finding: &Finding) -> Result<(), String> {
     if !states.contains('\x1e') {
         return Err(format!("Slurm lists no node called {}", step.node));
     }
-    if states.split(|character: char| !character.is_alphabetic()).any(|word| ["drain", "down", "fail"].contains(&word))
+    if states
+        .split(|character: char| !character.is_alphabetic() && character != '_')
+        .any(|word| ["drain", "down", "fail"].contains(&word))
     {
         return Ok(());
     }
@@ -29,6 +31,12 @@ pub fn drain(step: &Step, finding: &Finding) -> Result<(), String> {
 
 /// Slurm refuses this for a job of srun or salloc, and for one with `--no-requeue`.
 pub fn requeue(step: &Step) -> Result<(), String> {
-    let job = Job::look_up(step, "State")?.ok_or("it has ended")?;
+    let look_up = |column: &str| Job::look_up(step, column)?.ok_or_else(|| "it has ended".to_owned());
+    let job = look_up("TimeUsed")?;
+    // Another node's prolog runs at the script's first srun there, which can be hours of work later.
+    let is_in_first_minute = job.value.starts_with("0:");
+    if !is_in_first_minute && look_up("BatchHost")?.value != step.node {
+        return Err("its script is under way".to_owned());
+    }
     slurm::run(step, "scontrol", &["requeue", &job.address]).map(drop)
 }

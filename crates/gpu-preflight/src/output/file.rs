@@ -48,7 +48,7 @@ pub fn append(path: &Path, line: &str, max_bytes: u64) -> io::Result<()> {
 }
 
 /// A full disk leaves no half line for the next one to join.
-pub fn write_whole(file: &mut File, line: &str) -> io::Result<()> {
+fn write_whole(file: &mut File, line: &str) -> io::Result<()> {
     let length = file.metadata()?.len();
     file.write_all(format!("{line}\n").as_bytes()).inspect_err(|_| drop(file.set_len(length)))
 }

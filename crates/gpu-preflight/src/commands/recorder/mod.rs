@@ -7,8 +7,9 @@ mod inbox;
 mod sieve;
 
 use std::{
-    fs, io,
-    os::unix::fs::PermissionsExt,
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
     sync::mpsc::{self, Receiver},
     thread,
     time::Duration,
@@ -31,7 +32,7 @@ use super::Status;
 use crate::{
     gather::{self, survey::Survey},
     model::record::Report,
-    output::{self, annotation, file},
+    output::{self, annotation},
     policy::Policy,
 };
 
@@ -89,13 +90,12 @@ fn log(reports: Receiver<Report>, step: &Step, policy: &Policy) {
     let mut heading = None;
     for report in reports {
         let record = heading.get_or_insert_with(|| gather::step::heading(Some(step), policy.mode)).with(report);
-        let _ = file::open_locked(&JobFolder::of(step.job, step.uid).records()).and_then(|mut history| {
-            history.set_permissions(fs::Permissions::from_mode(0o644))?;
-            if history.metadata()?.len() < LARGEST_HISTORY {
-                file::write_whole(&mut history, &record.line())
-            } else {
-                Ok(())
-            }
+        // Without a lock, which the job's user could hold.
+        let history =
+            File::options().append(true).create(true).mode(0o644).open(JobFolder::of(step.job, step.uid).records());
+        let _ = history.and_then(|mut history| match history.metadata()?.len() {
+            ..LARGEST_HISTORY => history.write_all((record.line() + "\n").as_bytes()),
+            _ => Ok(()),
         });
         output::log(&record, &policy.config.log);
     }

@@ -6,21 +6,12 @@ use nix::unistd::{Uid, User};
 
 use crate::model::health::{Holder, Role};
 
-/// As the kernel names them, which is cut at 15 bytes.
-const SERVICES: [&str; 12] = [
-    "X",
-    "Xorg",
-    "Xwayland",
-    "dcgm-exporter",
-    "gnome-shell",
-    "nv-fabricmanage",
-    "nv-hostengine",
-    "nvidia-cuda-mps",
-    "nvidia-imex",
-    "nvidia-persiste",
-    "nvidia-smi",
-    "nvvs",
-];
+/// As the kernel names them, which is cut at 15 bytes. Any process can take a name, so these need a system uid too.
+const DAEMONS: [&str; 6] =
+    ["dcgm-exporter", "nv-fabricmanage", "nv-hostengine", "nvidia-imex", "nvidia-persiste", "nvvs"];
+const FIRST_USER: u32 = 1000;
+/// These also run as the user that they serve.
+const SERVERS: [&str; 4] = ["Xorg", "Xwayland", "gnome-shell", "nvidia-cuda-mps"];
 
 struct Process {
     pid: u32,
@@ -62,7 +53,8 @@ impl Process {
 pub fn identify(pid: u32, bytes: Option<u64>) -> Option<Holder> {
     let process = Process::read(pid)?;
     let role = match &process {
-        process if SERVICES.contains(&process.name.as_str()) => Role::Service,
+        Process { name, uid: ..FIRST_USER, .. } if DAEMONS.contains(&name.as_str()) || name == "X" => Role::Service,
+        Process { name, .. } if SERVERS.contains(&name.as_str()) => Role::Service,
         process if process.is_in_live_job() => Role::Job,
         _ => Role::Stranger,
     };

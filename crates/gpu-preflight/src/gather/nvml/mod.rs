@@ -89,6 +89,8 @@ pub fn complete(facts: &mut Facts, limit: Duration) {
         let mut health = ask(targets, limit);
         health.gpus.iter_mut().for_each(|gpu| gpu.holders.clear());
         health.complete(facts.cards.as_deref_mut().unwrap_or_default());
+        let gone = facts.health.take().into_iter().flat_map(|earlier| earlier.gpus);
+        health.gpus.extend(gone.filter(|gpu| gpu.lost.is_some() && gpu.target.address.is_none()));
         facts.health = Some(health);
     }
 }
