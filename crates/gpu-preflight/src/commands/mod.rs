@@ -8,6 +8,7 @@ mod node;
 mod nvml;
 mod prolog;
 mod recorder;
+mod report;
 mod run;
 mod task_prolog;
 
@@ -33,6 +34,8 @@ enum Command {
     Run(run::Arguments),
     /// Show a finding's cause, evidence and cure, or list the findings
     Explain(explain::Arguments),
+    /// Sum up the records in log files: which faults lead, on which nodes, and for which users
+    Report(report::Arguments),
     /// Make the task's checks as Slurm's TaskProlog program
     TaskProlog(task_prolog::Arguments),
     /// Check a job's GPUs as Slurm's Prolog program, where the plugin does not
@@ -62,6 +65,7 @@ pub fn run() -> ExitCode {
             Ok(Command::Check(arguments)) => check::run(&arguments),
             Ok(Command::Run(arguments)) => run::run(&arguments),
             Ok(Command::Explain(arguments)) => explain::run(&arguments),
+            Ok(Command::Report(arguments)) => report::run(&arguments),
             Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
             Ok(Command::Prolog(arguments)) => prolog::run(&arguments),
             Ok(Command::Epilog) => prolog::epilog(),

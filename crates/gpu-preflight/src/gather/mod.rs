@@ -11,6 +11,7 @@ pub mod gres;
 pub mod hostlist;
 pub mod ld_cache;
 pub mod loader;
+pub mod logs;
 pub mod mpi;
 pub mod node_state;
 pub mod numbering;

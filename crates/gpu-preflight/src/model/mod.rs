@@ -10,4 +10,5 @@ pub mod health;
 pub mod mask;
 pub mod program;
 pub mod record;
+pub mod report;
 pub mod setup;

@@ -6,6 +6,7 @@ pub mod drain;
 pub mod file;
 pub mod message;
 pub mod ration;
+pub mod report;
 pub mod syslog;
 
 use crate::model::{config::Log, record::Record};

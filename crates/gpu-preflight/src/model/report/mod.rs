@@ -1,0 +1,7 @@
+//! Records as they are read back from logs, and what they add up to.
+
+pub mod entry;
+mod history;
+pub mod ledger;
+pub mod summary;
+mod tally;
