@@ -47,3 +47,4 @@ lint:
 # BENCH names the benchmarks to run, if not all.
 bench: stage
 	@$(AS_ROOT) tests/bench/run "$(STAGE)" $(BENCH)
+include tests/report.mk

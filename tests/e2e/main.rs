@@ -4,6 +4,7 @@
 mod harness;
 
 mod annotation;
+mod audit;
 mod commands;
 mod faults;
 mod gpus;
@@ -18,5 +19,6 @@ mod packages;
 mod pmi;
 mod prolog;
 mod releases;
+mod report;
 mod run;
 mod task_prolog;

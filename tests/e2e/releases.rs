@@ -59,11 +59,7 @@ fn a_release_that_the_plugin_does_not_know_refuses_it_and_jobs_run() {
     cluster.job(JOB).succeeded().printed(&["3"]).says("Incompatible");
 }
 
-#[test]
-fn without_version_matching_only_the_release_of_the_headers_loads_it() {
-    if !can_run() {
-        return;
-    }
+pub fn plugin_without_version_matching() -> Vec<u8> {
     let build = [
         "build",
         "--locked",
@@ -73,7 +69,15 @@ fn without_version_matching_only_the_release_of_the_headers_loads_it() {
     ];
     let output = Command::new(env!("CARGO")).args(build).current_dir(repository()).output().unwrap();
     let messages = String::from_utf8(output.stdout).unwrap();
-    let plugin = fs::read(messages.split('"').find(|word| word.ends_with("/libgpu_preflight.so")).unwrap()).unwrap();
+    fs::read(messages.split('"').find(|word| word.ends_with("/libgpu_preflight.so")).unwrap()).unwrap()
+}
+
+#[test]
+fn without_version_matching_only_the_release_of_the_headers_loads_it() {
+    if !can_run() {
+        return;
+    }
+    let plugin = plugin_without_version_matching();
     let site = || Site::new().keeping_masks().file("/usr/lib/gpu-preflight/libgpu_preflight.so", &plugin);
     start!(site()).job(JOB).printed(&["0"]);
     start!(site().release("24.11")).job(JOB).succeeded().printed(&["3"]).says("Incompatible");

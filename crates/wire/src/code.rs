@@ -110,6 +110,22 @@ registry! {
     PmiSingletons "pmi-singletons" Error User Software Never;
     CudaInitFailed "cuda-init-failed" Error User Software Never;
     CheckIncomplete "check-incomplete" Warning Admin Own Never;
+    GresUnlisted "gres-unlisted" Warning Admin Own Never;
+    GresMissing "gres-missing" Error Admin Own Never;
+    GresDuplicate "gres-duplicate" Error Admin Own Never;
+    GresOrder "gres-order" Warning Admin Own Never;
+    GresNoMask "gres-no-mask" Warning Admin Own Never;
+    GresForeignMask "gres-foreign-mask" Note Admin Own Never;
+    DevicesUnconstrained "devices-unconstrained" Warning Admin Own Never;
+    MpiPluginBroken "mpi-plugin-broken" Error Admin Own Never;
+    PlugstackMissing "plugstack-missing" Warning Admin Own Never;
+    PlugstackLine "plugstack-line" Error Admin Own Never;
+    PlugstackOrder "plugstack-order" Warning Admin Own Never;
+    PluginIncompatible "plugin-incompatible" Error Admin Own Never;
+    TaskPrologLater "task-prolog-later" Note Admin Own Never;
+    AdminCommentTaken "admin-comment-taken" Warning Admin Own Never;
+    FileUntrusted "file-untrusted" Error Admin Own Never;
+    ConfigInvalid "config-invalid" Error Admin Own Never;
 }
 
 impl Code {

@@ -1,6 +1,7 @@
 //! Facts in, findings out. Nothing here reads the machine.
 #![forbid(unsafe_code)]
 
+pub mod audit;
 mod deep;
 mod devices;
 mod environment;

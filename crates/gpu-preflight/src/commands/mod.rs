@@ -1,5 +1,6 @@
 //! The command line: a file for each command, and for each part that the plugin starts.
 
+mod audit;
 mod check;
 mod checker;
 mod explain;
@@ -36,6 +37,8 @@ enum Command {
     Explain(explain::Arguments),
     /// Sum up the records in log files: which faults lead, on which nodes, and for which users
     Report(report::Arguments),
+    /// Check this node's Slurm configuration and this install, and give the lines to change
+    Audit(audit::Arguments),
     /// Make the task's checks as Slurm's TaskProlog program
     TaskProlog(task_prolog::Arguments),
     /// Check a job's GPUs as Slurm's Prolog program, where the plugin does not
@@ -66,6 +69,7 @@ pub fn run() -> ExitCode {
             Ok(Command::Run(arguments)) => run::run(&arguments),
             Ok(Command::Explain(arguments)) => explain::run(&arguments),
             Ok(Command::Report(arguments)) => report::run(&arguments),
+            Ok(Command::Audit(arguments)) => audit::run(&arguments),
             Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
             Ok(Command::Prolog(arguments)) => prolog::run(&arguments),
             Ok(Command::Epilog) => prolog::epilog(),

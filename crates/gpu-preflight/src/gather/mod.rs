@@ -1,5 +1,6 @@
 //! All the reading of the machine. Each fact is gathered only when a check could need it.
 
+pub mod audit;
 pub mod command;
 pub mod config;
 pub mod cuda;

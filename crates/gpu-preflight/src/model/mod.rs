@@ -1,6 +1,7 @@
 //! Plain data: facts, findings, the config and the record.
 #![forbid(unsafe_code)]
 
+pub mod audit;
 pub mod config;
 pub mod devices;
 pub mod environment;

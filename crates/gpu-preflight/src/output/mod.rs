@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod annotation;
+pub mod audit;
 pub mod drain;
 pub mod file;
 pub mod message;

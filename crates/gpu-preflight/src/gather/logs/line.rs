@@ -7,6 +7,8 @@ use serde_json::Value;
 use crate::model::report::entry::Entry;
 
 const TAG: &str = "gpu-preflight";
+/// What etc/rsyslog.conf makes of the tag if root was not the sender.
+const USERS_TAG: &str = "gpu-preflight-user";
 /// Quotes inside a record's text are escaped, so this occurs only at its start.
 const START: &str = "{\"schema\":";
 
@@ -38,8 +40,7 @@ pub fn read(line: &[u8], take: &mut dyn FnMut(Item)) {
         return json(line, take);
     }
     match tagged(line) {
-        Some((TAG, message)) if message.starts_with('{') => json(message, take),
-        Some((TAG, message)) => take(Item::Plain(message)),
+        Some((tag @ (TAG | USERS_TAG), message)) => ours(message, tag == TAG, take),
         // The end of a record whose start is lost.
         None if line.ends_with("]}") => take(Item::Damaged),
         _ if line.is_empty() => {}
@@ -92,14 +93,21 @@ fn joined(text: &str, take: &mut dyn FnMut(Item)) {
 fn journal(fields: &Value, take: &mut dyn FnMut(Item)) {
     // Without --all, a long message is null.
     let Some(message) = fields["MESSAGE"].as_str() else { return take(Item::Damaged) };
-    match serde_json::from_str::<Entry>(message) {
-        Ok(mut entry) => {
-            if fields["_UID"].as_str().is_some_and(|uid| uid != "0") && entry.by_root() {
-                entry.source = None;
-            }
-            take(Item::Record(entry));
-        }
-        Err(_) if message.starts_with('{') => take(Item::Damaged),
-        Err(_) => take(Item::Plain(message)),
+    ours(message, fields["_UID"].as_str().is_none_or(|uid| uid == "0"), take);
+}
+
+/// A message under our tag.
+fn ours(message: &str, may_be_roots: bool, take: &mut dyn FnMut(Item)) {
+    if !message.starts_with('{') {
+        return take(Item::Plain(message));
     }
+    json(message, &mut |mut item| {
+        if let Item::Record(entry) = &mut item
+            && !may_be_roots
+            && entry.by_root()
+        {
+            entry.source = None;
+        }
+        take(item);
+    });
 }
