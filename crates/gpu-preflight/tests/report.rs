@@ -250,6 +250,8 @@ fn users_text_stays_text_in_every_output() {
 
 #[test]
 fn bad_usage_exits_2_and_names_the_cause() {
+    let (status, _, stderr) = run("", format!("[{}]", record(1, "", json!({})).trim_end()));
+    assert!(status == 2 && stderr.contains("-:1: no record could be read"), "{stderr}");
     for (options, cause) in [
         ("--code mask-mismach", "did you mean `mask-mismatch`?"),
         ("--since 03/01/2026", "such as 7d"),

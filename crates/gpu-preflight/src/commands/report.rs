@@ -69,8 +69,10 @@ pub fn run(arguments: &Arguments) -> Status {
     let mut ledger = Ledger::new(arguments.job);
     // A newer version's code is as good as one of ours, if a record has it.
     let mut strange: BTreeSet<&str> = arguments.code.iter().map(String::as_str).collect();
+    let mut has_records = false;
     let take = |item: Item| match item {
         Item::Record(mut entry) => {
+            has_records = true;
             if !arguments.code.is_empty() {
                 entry.findings.retain(|found| arguments.code.iter().any(|code| *code == found.code.0));
                 entry.findings.iter().for_each(|found| _ = strange.remove(&*found.code.0));
@@ -88,6 +90,11 @@ pub fn run(arguments: &Arguments) -> Status {
 
     let mut summary = ledger.summary(input);
     summary.filters = arguments.filters();
+    if let Some(place) = summary.input.first_damaged.as_ref().filter(|_| !has_records) {
+        return Err(format!(
+            "{place}: no record could be read; each must be one line of JSON, as gpu-preflight logs it"
+        ));
+    }
     let unread = summary.input.unread.join("; ");
     if summary.input.records > 0 || unread.is_empty() {
         print(&match arguments {

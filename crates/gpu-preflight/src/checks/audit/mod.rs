@@ -1,6 +1,7 @@
 //! A survey in, advice out: the causes that jobs would meet later.
 
 mod gres;
+mod gres_edits;
 mod install;
 mod isolation;
 mod neighbours;

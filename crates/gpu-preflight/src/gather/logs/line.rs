@@ -41,8 +41,8 @@ pub fn read(line: &[u8], take: &mut dyn FnMut(Item)) {
     }
     match tagged(line) {
         Some((tag @ (TAG | USERS_TAG), message)) => ours(message, tag == TAG, take),
-        // The end of a record whose start is lost.
-        None if line.ends_with("]}") => take(Item::Damaged),
+        // A piece of a record, or records in another layout.
+        None if line.ends_with("]}") || line.contains("\"findings\":") => take(Item::Damaged),
         _ if line.is_empty() => {}
         _ => take(Item::Other),
     }
