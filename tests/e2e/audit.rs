@@ -212,6 +212,8 @@ fn scripts_that_run_after_us_are_named() {
         write(&cluster, "/opt/site/task", &format!("#!/bin/sh\n{script}"));
         mends(&cluster, &[expected]);
     }
+    write(&cluster, "/opt/site/task", "#!/bin/sh\nexec /usr/share/gpu-preflight/task-prolog");
+    finds(&cluster, &[]);
     write(&cluster, "/opt/site/epilog", "#!/bin/sh\nsacctmgr -i modify job jobid=$1 set AdminComment=$(jobstats $1)");
     write(&cluster, "/etc/gpu-preflight/config.toml", "[log]\nsyslog = true");
     audit(&cluster, "").says("jobstats replaces AdminComment").says("/opt/site/epilog:2");

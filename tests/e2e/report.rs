@@ -26,13 +26,17 @@ fn the_log_host_gives_the_same_report_as_the_nodes_own_logs() {
     assert_eq!((&of_files["gpu_jobs"]["total"], &of_files["gpu_jobs"]["repaired"]), (&json!(3), &json!(1)));
     cluster.wait_until("the log host has every record", || {
         cluster.admin("mkdir -p /var/log/gpu-preflight");
-        report("/var/log/gpu-preflight") == of_files
+        report("/var/log/gpu-preflight")["input"]["records"] == of_files["input"]["records"]
     });
     cluster.admin("gzip /var/log/gpu-preflight/cluster.log --keep");
-    let of_all = report("/var/log/gpu-preflight/*.gz /lab/log/gpu0?/{syslog,slurmd.log,gpu-preflight}");
-    let records = of_files["input"]["records"].as_u64().unwrap();
-    assert_eq!((&of_all["input"]["duplicates"], &of_all["input"]["damaged"]), (&json!(2 * records), &json!(0)));
-    assert_eq!(of_all["nodes"], of_files["nodes"]);
+    let all = "/var/log/gpu-preflight/*.gz /lab/log/gpu0?/{syslog,slurmd.log,gpu-preflight}";
+    for logs in ["/var/log/gpu-preflight/*.gz", "/lab/log/gpu0?/syslog", all] {
+        let mut found = report(logs);
+        assert_eq!(found["input"]["damaged"], 0, "{logs}");
+        // rsyslog may send a line again after an outage, so the duplicates vary.
+        found["input"] = of_files["input"].clone();
+        assert_eq!(found, of_files, "{logs}");
+    }
     let history = cluster.on("gpu02", &format!("gpu-preflight report --job {}", wide.id));
     assert!(history.contains("on gpu02: repaired") && history.contains(r#"from "3" to "0""#), "{history}");
 
@@ -48,4 +52,16 @@ fn the_log_host_gives_the_same_report_as_the_nodes_own_logs() {
     cluster.wait_until("both lines have arrived", || nodes().len() == 2);
     let health: Vec<Value> = nodes().iter().map(|node| json!([node["name"], node["root_faults"]])).collect();
     assert_eq!(health, [json!(["gpu02", 1]), json!(["gpu01", 0])]);
+}
+
+#[test]
+fn what_the_prolog_finds_counts_once_for_an_array_and_against_the_node() {
+    let cluster = start!(Site::new());
+    cluster.inject("nvmlDeviceGetHandle * error 15");
+    cluster.batch("--array=1-3 --gres=gpu:1", "true");
+    cluster.syslog();
+    let found = cluster.try_on("gpu01", "gpu-preflight report --json /var/log/syslog").json();
+    assert_eq!((&found["gpu_jobs"]["total"], &found["gpu_jobs"]["error"]), (&json!(1), &json!(1)), "{found}");
+    assert_eq!(found["nodes"][0]["found_by_root"], json!([{"code": "gpu-lost", "count": 1}]), "{found}");
+    cluster.try_on("gpu01", "gpu-preflight report --job 1_2").says("error (prolog, researcher").says("error[gpu-lost]");
 }

@@ -43,7 +43,9 @@ fn broken(survey: &Survey, MpiPlugin { name, failure }: &MpiPlugin) -> Option<Ad
 }
 
 fn is_our_call(line: &Place) -> bool {
-    ["gpu-preflight task-prolog", "gpu-preflight/task-prolog"].iter().any(|call| line.text.replace(['"', '\\''], "").contains(call))
+    ["gpu-preflight task-prolog", "gpu-preflight/task-prolog"]
+        .iter()
+        .any(|call| line.text.replace(['"', '\''], "").contains(call))
 }
 
 pub fn calls_us(script: &Script) -> bool {

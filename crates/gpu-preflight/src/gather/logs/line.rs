@@ -42,7 +42,12 @@ pub fn read(line: &[u8], take: &mut dyn FnMut(Item)) {
     match tagged(line) {
         Some((tag @ (TAG | USERS_TAG), message)) => ours(message, tag == TAG, take),
         // A piece of a record, or records in another layout.
-        None if line.ends_with("]}") || line.contains("\"findings\":") => take(Item::Damaged),
+        None if (line.ends_with('}') && line.contains("\",\""))
+            || line.ends_with("]}")
+            || line.contains("\"findings\":") =>
+        {
+            take(Item::Damaged)
+        }
         _ if line.is_empty() => {}
         _ => take(Item::Other),
     }
