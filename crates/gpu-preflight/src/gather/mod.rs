@@ -1,5 +1,6 @@
 //! All the reading of the machine. Each fact is gathered only when a check could need it.
 
+pub mod audit;
 pub mod command;
 pub mod config;
 pub mod cuda;
@@ -11,6 +12,7 @@ pub mod gres;
 pub mod hostlist;
 pub mod ld_cache;
 pub mod loader;
+pub mod logs;
 pub mod mpi;
 pub mod node_state;
 pub mod numbering;

@@ -2,10 +2,12 @@
 #![forbid(unsafe_code)]
 
 pub mod annotation;
+pub mod audit;
 pub mod drain;
 pub mod file;
 pub mod message;
 pub mod ration;
+pub mod report;
 pub mod syslog;
 
 use crate::model::{config::Log, record::Record};
