@@ -133,8 +133,13 @@ fn describe(spank: &Spank) -> Option<Step> {
         uid: spank.number(Number::Uid)?,
         node: env::var("SLURMD_NODENAME").unwrap_or_default(),
         node_index: spank.number(Number::NodeIndex).filter(|_| in_srun).unwrap_or(0),
-        tasks: spank.number(Number::Tasks).filter(|_| in_srun).unwrap_or(1),
-        leader: variable("SLURM_HET_SIZE").and_then(|_| variable("SLURM_JOB_ID_HET_GROUP_0")?.parse().ok()),
+        // The components of a heterogeneous step are one MPI job, and only the variable counts them all.
+        tasks: spank
+            .number(Number::Tasks)
+            .max(variable("SLURM_STEP_NUM_TASKS").and_then(|count| count.parse().ok()))
+            .filter(|_| in_srun)
+            .unwrap_or(1),
+        leader: variable("SLURM_HET_SIZE").and_then(|_| variable("SLURM_JOB_ID")?.parse().ok()),
         partition: variable("SLURM_JOB_PARTITION").map(|name| printable(&name, 100)),
         gpus: variable(id.gpu_variable()),
         mask: variable("CUDA_VISIBLE_DEVICES"),

@@ -221,8 +221,9 @@ int nvmlDeviceGetRemappedRows(struct gpu *gpu, unsigned *corrected, unsigned *un
 	return SUCCESS;
 }
 
-int nvmlSystemGetCudaDriverVersion(int *version)
+int nvmlDeviceGetMemoryInfo(struct gpu *gpu, unsigned long long total_free_used[3])
 {
-	*version = 13000;
+	total_free_used[0] = total_free_used[1] = 80ULL << 30;
+	total_free_used[2] = 0;
 	return SUCCESS;
 }

@@ -99,6 +99,7 @@ fn strict_stops_every_component_of_a_heterogeneous_step() {
     let often = "sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf";
     let cluster = start!(Site::two_nodes().plugin("optional", "mode=strict").file("/etc/lab/setup", often));
     cluster.on("gpu02", "chmod 600 /dev/nvidia0");
+    cluster.job("salloc -N2 --gres=gpu:1 timeout 60 srun -N1 sleep 600 : -N1 sleep 600; echo $?").printed(&["137"]);
     for [first, second] in [["gpu01", "gpu02"], ["gpu02", "gpu01"]] {
         let job = cluster
             .job(&format!("timeout 60 srun -w {first} --gres=gpu:1 sleep 600 : -w {second} --gres=gpu:1 sleep 600"));

@@ -12,6 +12,8 @@ fn assert_found(cluster: &Cluster, label: &str, evidence: &str) {
     let mut records = cluster.records(&job);
     records.retain(|record| record["source"] == "root" && record["stage"] == "prolog");
     assert_eq!(codes(&records), [format!("{severity} {code}")]);
+    let report = cluster.admin(&format!("gpu-preflight report --job {} /lab/log/gpu01/syslog", job.id));
+    assert!(report.contains(code), "{report}");
     assert_eq!(cluster.try_on("gpu01", "gpu-preflight node").says(label).status, i32::from(severity == "error"));
 }
 

@@ -210,3 +210,15 @@ fn of_jobs_that_reach_a_slow_node_together_one_waits() {
     cluster.job("for _ in 1 2 3; do srun --gres=gpu:1 true & done; wait").told(&[]);
     assert_eq!(attached(&cluster).len(), 1);
 }
+
+#[test]
+fn the_scripts_and_node_obey_the_plugstack_line() {
+    for line in ["prolog=off mode=log", "disabled"] {
+        let scripts = format!("{SCRIPTS}\nTaskProlog=/usr/share/gpu-preflight/task-prolog");
+        let cluster = start!(Site::new().config("node.drain = ['gpu-lost']").plugin("optional", line).slurm(&scripts));
+        cluster.inject(LOST);
+        cluster.assert_quiet(cluster.batch("--gres=gpu:1", "echo ran").printed(&["ran"]));
+        cluster.try_on("gpu01", "gpu-preflight node").says("error[gpu-lost]");
+        assert_eq!(cluster.syslog().is_empty(), line == "disabled");
+    }
+}

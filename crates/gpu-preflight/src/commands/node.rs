@@ -58,13 +58,14 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Status {
     let environment = Environment::of_this_process();
-    let node = Step {
+    let node = gather::step::under_plugstack(Step {
+        config: arguments.site.config.clone(),
         node: environment.text("SLURMD_NODENAME").unwrap_or_else(gather::step::host_name),
         slurm_conf: gather::step::slurm_conf(&environment),
         slurm_bin: arguments.site.slurm_bin.clone(),
         ..Step::default()
-    };
-    let policy = Policy::new(gather::config::load(arguments.site.config.as_deref(), &node.slurm_conf)?, None);
+    });
+    let policy = Policy::new(gather::config::load(node.config.as_deref(), &node.slurm_conf)?, Some(&node));
     let (mut facts, findings) = judge(look(&node, Duration::from_millis(policy.config.node.timeout_ms)), &policy);
 
     let acts = geteuid().is_root() && !arguments.dry_run && policy.mode != Mode::Off;

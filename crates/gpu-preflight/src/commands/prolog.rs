@@ -54,6 +54,7 @@ pub fn run(arguments: &Arguments) -> Status {
         slurm_bin: arguments.site.slurm_bin.clone(),
         ..step
     };
+    let step = gather::step::under_plugstack(step);
     let is_done = snapshot::load(&step)
         .is_some_and(|snapshot| snapshot.by_plugin || snapshot::age(&step).is_some_and(|age| age < SAME_RUN));
     if step.gpus.is_some()

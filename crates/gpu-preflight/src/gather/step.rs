@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use nix::unistd::{Uid, User, gethostname, getuid};
 use wire::{
+    arguments::Arguments,
     conf,
     option::Mode,
     state::JobFolder,
     step::{Step, StepId},
 };
 
-use super::{Subject, driver, slurm, snapshot};
+use super::{Subject, audit::plugstack, driver, slurm, snapshot};
 use crate::model::{
     environment::Environment,
     facts::{Allocation, Task},
@@ -39,6 +40,18 @@ pub fn current(environment: &Environment) -> Option<Step> {
         slurm_conf: slurm_conf(environment),
         ..Step::default()
     }))
+}
+
+/// `step` with the mode and config of the plugin's line, where it has none of its own. That line is how an admin
+/// rolls out and backs out, so the scripts obey it too.
+pub fn under_plugstack(step: Step) -> Step {
+    let stack = slurm::Files::read(&step.slurm_conf).and_then(|files| plugstack::read(&files.slurm, &step.slurm_conf));
+    let Some(line) = stack.ok().and_then(|stack| stack.ours.into_iter().next()) else { return step };
+    let (mode, config) = match Arguments::parse(line.words.get(2..).unwrap_or_default()) {
+        Ok(Arguments { disabled: false, mode, config, .. }) => (mode, config),
+        _ => (Some(Mode::Off), None),
+    };
+    Step { site_mode: step.site_mode.or(mode), config: step.config.or(config), ..step }
 }
 
 pub fn slurm_conf(environment: &Environment) -> PathBuf {

@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Status {
     step.site_mode = arguments.mode.or(step.site_mode);
     step.config = arguments.config.clone().or(step.config);
     let request = Request {
-        step,
+        step: gather::step::under_plugstack(step),
         local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
         task_prolog: true,
         run: None,

@@ -2,7 +2,7 @@
 
 mod gpus;
 mod install;
-mod plugstack;
+pub mod plugstack;
 mod srun;
 
 use std::path::Path;
