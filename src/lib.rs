@@ -8,6 +8,7 @@ mod log;
 mod recorder;
 mod site;
 mod spank;
+mod srun;
 mod stepd;
 mod task;
 mod version;
@@ -54,7 +55,9 @@ hooks! {
 
 fn init(spank: &Spank) {
     job_option::register(spank);
-    if spank.context() == Context::Stepd {
-        stepd::note_container(spank);
+    match spank.context() {
+        Context::Srun => srun::select_mpi(spank),
+        Context::Stepd => stepd::note_container(spank),
+        Context::Other => {}
     }
 }

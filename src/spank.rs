@@ -13,6 +13,7 @@ pub mod sys {
 
 #[derive(PartialEq)]
 pub enum Context {
+    Srun,
     Stepd,
     Other,
 }
@@ -62,6 +63,7 @@ impl Spank {
     pub fn context(&self) -> Context {
         // SAFETY: it only reads a global.
         match unsafe { sys::spank_context() } {
+            sys::S_CTX_LOCAL => Context::Srun,
             sys::S_CTX_REMOTE => Context::Stepd,
             _ => Context::Other,
         }

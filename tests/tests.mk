@@ -48,3 +48,4 @@ lint:
 bench: stage
 	@$(AS_ROOT) tests/bench/run "$(STAGE)" $(BENCH)
 include tests/report.mk
+include tests/mpi.mk

@@ -75,7 +75,8 @@ fn an_inherited_mask_is_repaired_in_every_kind_of_step() {
     ] {
         job.succeeded().says("running on /dev/nvidia0").says("fixed[mask-mismatch]").says(r#"from "3" to "0""#);
         let records = cluster.records(&job);
-        assert_eq!((codes(&records), &records[0]["step"]), (vec!["repaired mask-mismatch".to_owned()], &json!(step)));
+        let expected = format!("repaired mask-mismatch{}", if step == "interactive" { " pmi-in-shell" } else { "" });
+        assert_eq!((codes(&records), &records[0]["step"]), (vec![expected], &json!(step)));
     }
 }
 

@@ -75,6 +75,11 @@ impl Policy {
         let found = checks::run(facts);
         let mut decision = Decision::default();
         for finding in found.iter().cloned().filter_map(|finding| self.rate(finding)) {
+            if finding.was_repaired_by_srun() {
+                decision.findings.push(finding);
+                continue;
+            }
+            let may_repair = may_repair && (!finding.needs_opt_in || self.config.opts_into(finding.code));
             let works = !finding.edits.is_empty() && {
                 let is_old = |after: &Finding| {
                     after.code != finding.code && found.iter().any(|before| before.code == after.code)

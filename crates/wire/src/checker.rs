@@ -17,7 +17,12 @@ pub const DEEP_ALLOWANCE: Duration = Duration::from_secs(30);
 pub fn ask(binary: &Path, request: &Request) -> Result<Reply, String> {
     let deep = request.step.option.as_ref().is_some_and(|option| option.deep);
     let limit = Duration::from_millis(request.timeout_ms) + if deep { DEEP_ALLOWANCE } else { Duration::ZERO };
-    let program = Program::new(binary, &["part", "checker"]).input(request.encode());
+    ask_part("checker", binary, request, limit)
+}
+
+/// The same for any part that answers a request.
+pub fn ask_part(part: &str, binary: &Path, request: &Request, limit: Duration) -> Result<Reply, String> {
+    let program = Program::new(binary, &["part", part]).input(request.encode());
     reply_in(binary, program.run(limit, exchange::is_whole))
 }
 

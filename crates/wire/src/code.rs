@@ -106,8 +106,11 @@ registry! {
     MaskOrder "mask-order" Warning Admin Mask Never;
     MaskForeign "mask-foreign" Note User Mask ByDefault;
     ExportDisabled "export-disabled" Note User Software OptIn;
-    PmiMismatch "pmi-mismatch" Error User Software Never;
-    PmiSingletons "pmi-singletons" Error User Software Never;
+    PmiMismatch "pmi-mismatch" Error User Software ByDefault;
+    PmiSingletons "pmi-singletons" Error User Software OptIn;
+    PmiInShell "pmi-in-shell" Note User Software ByDefault;
+    MpiLauncherMismatch "mpi-launcher-mismatch" Error User Software Never;
+    MemlockLow "memlock-low" Warning User Software Never;
     CudaInitFailed "cuda-init-failed" Error User Software Never;
     CheckIncomplete "check-incomplete" Warning Admin Own Never;
     GresUnlisted "gres-unlisted" Warning Admin Own Never;

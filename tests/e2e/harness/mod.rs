@@ -1,6 +1,7 @@
 //! Starts a cluster for each test, and asks it what happened.
 
 mod cluster;
+pub mod mpi;
 mod output;
 mod site;
 

@@ -6,9 +6,12 @@ mod deep;
 mod devices;
 mod environment;
 mod mask;
+mod mpi;
+#[cfg(test)]
+mod mpi_tests;
 mod node;
 pub mod ownership;
-mod pmi;
+pub mod pmi;
 mod request;
 #[cfg(test)]
 pub mod testing;
@@ -32,6 +35,9 @@ const CHECKS: &[Check] = &[
     environment::foreign_mask,
     environment::export_disabled,
     pmi::start,
+    mpi::in_shell,
+    mpi::launcher,
+    mpi::memlock,
     deep::cuda_init,
 ];
 

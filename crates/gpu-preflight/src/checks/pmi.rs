@@ -5,47 +5,112 @@ use wire::{code::Code, step::StepId};
 use super::ownership::Ownership;
 use crate::model::{
     facts::Facts,
-    finding::Finding,
-    program::{Pmi, Start},
+    finding::{Edit, Finding},
+    mpi::{CHOICE, Choice, Family, INTEL_LIBRARY, Mpi, Pmi, Start, Surroundings, TYPE},
 };
 
 /// The type and the server's variables must agree: either can be inherited from an outer step.
-fn offered(facts: &Facts) -> Option<Pmi> {
-    let has = |name: &str| facts.variable(name).is_some();
-    match facts.variable("SLURM_MPI_TYPE").unwrap_or("none") {
-        "none" if !has("PMI_FD") && !has("PMIX_RANK") => Some(Pmi::None),
-        "pmi2" if has("PMI_FD") && !has("PMIX_RANK") => Some(Pmi::Pmi2),
-        kind if kind.starts_with("pmix") && has("PMIX_RANK") => Some(Pmi::Pmix),
+fn offered<'a>(facts: &'a Facts, mpi: &Mpi, tasks: u32) -> Option<&'a str> {
+    let kind = facts.variable(TYPE).unwrap_or("none");
+    let server = (facts.variable("PMI_FD").is_some(), facts.variable("PMIX_RANK").is_some());
+    match (Pmi::of_type(kind)?, server) {
+        (Pmi::None, (false, false)) | (Pmi::Pmi2, (true, false)) | (Pmi::Pmix, (false, true)) => Some(kind),
+        (Pmi::Pmix, (true, true)) if matches!(mpi.family, Family::Orte | Family::OpenMpi) => Some(kind),
+        // A one-task step whose server has been hidden. Intel's library goes by the type alone.
+        (pmi, (false, false)) if tasks == 1 && !(pmi == Pmi::Pmix && mpi.needs_plain_pmix) => Some("none"),
         _ => None,
     }
 }
 
+/// The process is a rank of some `mpirun`, which serves it in Slurm's place.
+pub(super) fn is_under_mpirun(facts: &Facts) -> bool {
+    ["OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"].iter().any(|name| facts.variable(name).is_some())
+}
+
+/// What goes wrong under the type `kind`, if anything is sure to.
+pub fn fault(mpi: &Mpi, kind: &str, tasks: u32) -> Option<Finding> {
+    let name = &mpi.name;
+    let finding = match mpi.under(kind) {
+        Start::Aborts => Finding::new(Code::PmiMismatch, format!("under --mpi={kind}, {name} aborts in MPI_Init")),
+        Start::Solo if tasks > 1 => Finding::new(
+            Code::PmiSingletons,
+            format!("under --mpi={kind}, {name} runs as {tasks} separate copies, each rank 0 of 1"),
+        ),
+        _ => return None,
+    };
+    // A script can do much before an import that its text does not show.
+    Some(Finding { provisional: mpi.module.is_some(), ..finding.evidence([loads(mpi)]) })
+}
+
+pub(super) fn loads(mpi: &Mpi) -> String {
+    match &mpi.module {
+        Some(module) => format!("{} imports {module}, which loads {}", mpi.user, mpi.library),
+        None => format!("{} loads {}", mpi.user, mpi.library),
+    }
+}
+
 pub fn start(facts: &Facts, _: &Ownership) -> Option<Finding> {
-    let task = facts.task.as_ref().filter(|task| matches!(task.step, StepId::Srun(_)))?;
     let program = facts.program.as_ref()?;
-    let mpi = program.mpi.as_ref()?;
-    let Some(pmi) = offered(facts) else {
+    if let Some(gap) = &program.mpi_gap {
+        return Some(Finding::incomplete(gap));
+    }
+    let task = facts.task.as_ref().filter(|task| matches!(task.step, StepId::Srun(_)))?;
+    let mpi = program.mpi.as_ref().filter(|_| program.launcher.is_none() && !is_under_mpirun(facts))?;
+    if mpi.family == Family::Orte && facts.variable("SLURM_STEP_ID").is_none() {
+        return (task.tasks > 1).then(|| Finding::incomplete("the step has several tasks, and no SLURM_STEP_ID"));
+    }
+    let Some(kind) = offered(facts, mpi, task.tasks) else {
         return Some(Finding::incomplete("the step's PMI is of an unknown type, or mixed with an outer step's"));
     };
-    // Where the site's default is another, `none` was asked for, and separate copies are what the user wants.
-    let none_was_chosen = pmi == Pmi::None && facts.setup.as_ref().is_some_and(|setup| setup.mpi_default.is_some());
-    let finding = match mpi.under(pmi) {
-        Start::Works => return None,
-        Start::Solo if task.tasks < 2 || none_was_chosen => return None,
-        Start::Unknown => {
-            return Some(Finding::incomplete(format!("how {} starts under --mpi={pmi} is unknown", mpi.library)));
+    let pmi = Pmi::of_type(kind)?;
+    let cure = mpi.cures.iter().find(|(under, _)| *under == pmi).map(|(_, library)| library.as_str());
+    let choice = facts.variable(CHOICE).and_then(Choice::parse);
+    // Where the site's default is another, `none` was asked for even if srun did not say so.
+    let none_was_chosen = pmi == Pmi::None
+        && (choice == Some(Choice::NoneOnPurpose) || facts.setup.as_ref().is_some_and(|it| it.mpi_default.is_some()));
+
+    match (mpi.under(kind), choice) {
+        (Start::Works, Some(Choice::Replaced { old, new })) if new == kind => {
+            let repair = Some(format!("srun's --mpi from {old} to {new}"));
+            Some(Finding { applied: true, ..fault(mpi, old, task.tasks)?.described_repair(repair) })
         }
-        Start::Aborts => {
-            Finding::new(Code::PmiMismatch, format!("{} will abort in MPI_Init under --mpi={pmi}", mpi.name))
+        (Start::Unknown, _) => {
+            Some(Finding::incomplete(format!("how {} starts under --mpi={kind} is unknown", mpi.library)))
         }
-        Start::Solo => Finding::new(
-            Code::PmiSingletons,
-            format!("under --mpi={pmi}, {} will run {} separate copies, each rank 0 of 1", mpi.name, task.tasks),
+        (Start::Solo, _) if none_was_chosen || (cure.is_some() && facts.variable(INTEL_LIBRARY) == cure) => None,
+        (start, _) => {
+            let edits = match (start, cure) {
+                (Start::Solo, Some(library)) => vec![(INTEL_LIBRARY, Some(library.to_owned()))],
+                (Start::Aborts, _) if task.tasks == 1 => standing_alone(facts, mpi, pmi),
+                _ => Vec::new(),
+            };
+            Some(fault(mpi, kind, task.tasks)?.help(advice(mpi, &facts.around_mpi)).repaired_by(edits))
+        }
+    }
+}
+
+/// What lets a lone task start without a server. With several, it would turn an abort into silent singletons.
+fn standing_alone(facts: &Facts, mpi: &Mpi, pmi: Pmi) -> Vec<Edit> {
+    let names: &[&str] = match (mpi.family, pmi) {
+        (Family::Orte, _) => &["SLURM_STEP_ID"],
+        (Family::Mpich, Pmi::Pmix) => &["PMIX_NAMESPACE", "PMIX_RANK", "PMIX_VERSION"],
+        _ => &[],
+    };
+    unset(facts, names)
+}
+
+/// Unsets those of `names` that are set.
+pub(super) fn unset(facts: &Facts, names: &[&'static str]) -> Vec<Edit> {
+    names.iter().filter(|name| facts.variable(name).is_some()).map(|name| (*name, None)).collect()
+}
+
+fn advice(mpi: &Mpi, around: &Surroundings) -> String {
+    match (mpi.working().find(|pmi| !around.lacks(*pmi)), mpi.working().next()) {
+        (Some(pmi), _) => format!("start it with srun --mpi={pmi}"),
+        (None, Some(pmi)) => format!(
+            "it needs --mpi={pmi}, and this Slurm has no {pmi} plugin that loads: \
+             start it with its own mpirun, or ask an admin for the plugin"
         ),
-    };
-    let help = match mpi.working().next() {
-        Some(working) => format!("start it with srun --mpi={working}"),
-        None => "this build speaks none of Slurm's interfaces: start it with its own mpirun".to_owned(),
-    };
-    Some(finding.evidence([format!("{} loads {}", program.path, mpi.library)]).help(help))
+        (None, None) => "this build speaks none of Slurm's interfaces: start it with its own mpirun".to_owned(),
+    }
 }

@@ -1,13 +1,11 @@
 //! The layouts that the test cluster cannot make, and the edges of those that it can.
 
-use wire::step::StepId;
-
 use super::testing::Node;
 use crate::model::{
     devices::Access,
     facts::Allocation,
     mask::{ORDER, PCI_ORDER},
-    program::{CudaTrial, Mpi, Program, Start},
+    program::{CudaTrial, Program},
 };
 
 const QUIET: [&str; 0] = [];
@@ -158,20 +156,6 @@ fn a_job_without_gpus_is_judged_only_where_slurm_manages_them() {
     assert_eq!(cuda(Node::unconfined(&[]).listing(&[])).found(), QUIET);
     assert_eq!(Node::unconfined(&[]).found(), ["gpu-unconfined -> "]);
     assert_eq!(Node::confined(&[]).listing(&[1, 2, 3]).access(&[0], Access::Reachable).found(), QUIET);
-}
-
-#[test]
-fn singletons_need_several_tasks_and_a_known_interface() {
-    let mpi = Mpi { none: Start::Solo, pmi2: Start::Works, pmix: Start::Aborts, ..Mpi::default() };
-    let one =
-        Node::confined(&[]).change(|facts| facts.program = Some(Program { mpi: Some(mpi), ..Program::default() }));
-    let two = one.clone().task(|task| task.tasks = 2);
-    assert_eq!(one.clone().found(), QUIET);
-    assert_eq!(two.clone().found(), ["pmi-singletons"]);
-    assert_eq!(two.clone().setup(|setup| setup.mpi_default = Some("pmi2".into())).found(), QUIET);
-    assert_eq!(two.clone().task(|task| task.step = StepId::Batch).found(), QUIET);
-    assert_eq!(two.variable("SLURM_MPI_TYPE", "cray_shasta").found(), UNKNOWN);
-    assert_eq!(one.variable("SLURM_MPI_TYPE", "pmix_v4").variable("PMIX_RANK", "0").found(), ["pmi-mismatch"]);
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn reply(request: &Request, policy: &Policy, outcome: &Outcome, summarises: bool
         // A TaskProlog can only print to stdout, which is left alone unless the job was bound to fail.
         let may_print = !request.task_prolog || finding.severity == Severity::Error;
         let is_told = may_print && finding.concerns_user() && (policy.mode >= Mode::Warn || policy.reports());
-        is_told || policy.option.verbose || policy.stops(finding, step.id)
+        (is_told && !finding.was_repaired_by_srun()) || policy.option.verbose || policy.stops(finding, step.id)
     };
     let shown = findings.iter().filter(is_shown);
     messages.extend(shown.map(|finding| Once {

@@ -11,6 +11,7 @@ mod prolog;
 mod recorder;
 mod report;
 mod run;
+mod selector;
 mod task_prolog;
 
 use std::{
@@ -61,6 +62,7 @@ pub fn run() -> ExitCode {
         ("part", "prolog") => prolog::part(),
         ("part", "manual") => manual::run(Command::command(), word(3).as_ref()),
         ("part", "nvml") => nvml::run(),
+        ("part", "selector") => selector::run(),
         ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
             .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
             .map(|()| false),

@@ -1,4 +1,6 @@
-//! Follows a command through `PATH`, shebangs and `env` to the executable that will really run.
+//! Follows a command through `PATH`, shebangs and wrappers to the executable that will really run.
+
+mod wrappers;
 
 use std::{
     ffi::{OsStr, OsString},
@@ -18,6 +20,7 @@ const LONGEST_SHEBANG: u64 = 256;
 #[derive(Debug)]
 pub struct Launch {
     pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
     pub environment: Environment,
 }
 
@@ -37,8 +40,10 @@ pub fn resolve(command: &[OsString], environment: &Environment) -> Option<Launch
         } else if executable.ends_with("env") {
             arguments = through_env(arguments, &mut environment)?;
             executable = find(&arguments.remove(0), &environment)?;
+        } else if let Some((name, rest)) = wrappers::wrapped(&executable, &arguments).and_then(<[_]>::split_first) {
+            (executable, arguments) = (find(name, &environment)?, rest.to_vec());
         } else {
-            return Some(Launch { executable, environment });
+            return Some(Launch { executable, arguments, environment });
         }
     }
     None

@@ -17,9 +17,11 @@ pub mod mpi;
 pub mod node_state;
 pub mod numbering;
 pub mod nvml;
+pub mod options;
 pub mod program;
 pub mod slurm;
 pub mod snapshot;
+pub mod srun;
 pub mod step;
 pub mod survey;
 #[cfg(test)]
@@ -27,7 +29,7 @@ pub mod testing;
 
 use std::{ffi::OsString, time::Duration};
 
-use wire::step::{Step, StepId};
+use wire::step::Step;
 
 use crate::model::{
     environment::Environment,
@@ -66,7 +68,7 @@ pub fn facts(subject: &Subject) -> Facts {
 
     let question = program::Question {
         cuda: facts.allocation() == Some(&Allocation::None) && facts.devices.has_nvidia(),
-        mpi: subject.thorough || subject.step.is_some_and(|step| matches!(step.id, StepId::Srun(_))),
+        mpi: true,
     };
     if (question.cuda || question.mpi)
         && !subject.command.is_empty()
@@ -75,6 +77,7 @@ pub fn facts(subject: &Subject) -> Facts {
         let program = program::examine(subject.command, subject.environment, question, subject.patience / 2);
         facts.program = or_gap(program, Some(&mut facts.gaps)).flatten();
     }
+    facts.around_mpi = mpi::surroundings(subject, &facts);
     if let Some(step) = subject.step {
         let needed = needs_setup(&facts);
         if needed || subject.thorough {

@@ -26,10 +26,12 @@ pub fn examine(
         let text = |error: io::Error| error.to_string();
         let mut elf = Elf::open(&launch.executable).map_err(text)?;
         let needed = elf.linking().map_err(text)?.needed;
+        let started =
+            if question.mpi { mpi::examine(&launch, &mut elf, &needed, &environment) } else { Program::default() };
         Ok(Some(Program {
             path: launch.executable.to_string_lossy().into_owned(),
             needs_cuda: if question.cuda { needs_cuda(&mut elf, &needed).map_err(text)? } else { None },
-            mpi: if question.mpi { mpi::of(&mut elf, &needed, &launch.environment)? } else { None },
+            ..started
         }))
     })
 }

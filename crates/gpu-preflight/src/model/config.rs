@@ -121,6 +121,11 @@ impl Config {
     pub fn repairs(&self, code: Code) -> bool {
         self.findings.get(&code).and_then(|site| site.repair).unwrap_or(code.entry().repairs == Repairs::ByDefault)
     }
+
+    /// The site has asked for the repair in so many words.
+    pub fn opts_into(&self, code: Code) -> bool {
+        self.findings.get(&code).is_some_and(|site| site.repair == Some(true))
+    }
 }
 
 /// Rewords serde's "unknown field `x`, expected one of `a`, `b`" to name the nearest.

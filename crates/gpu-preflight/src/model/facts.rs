@@ -9,6 +9,7 @@ use super::{
     devices::{Card, Devices},
     health::Health,
     mask::{self, Mask},
+    mpi::{self, Surroundings},
     program::{CudaTrial, Program},
     setup::Setup,
 };
@@ -19,12 +20,19 @@ pub const VARIABLES: &[&str] = &[
     mask::ORDER,
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
     "CUDA_MPS_PIPE_DIRECTORY",
+    mpi::CHOICE,
+    mpi::INTEL_LIBRARY,
+    "MPI_LOCALNRANKS",
+    "OMPI_COMM_WORLD_SIZE",
+    "PMIX_NAMESPACE",
     "PMIX_RANK",
+    "PMIX_VERSION",
     "PMI_FD",
     "ROCR_VISIBLE_DEVICES",
     "SLURM_EXPORT_ENV",
     "SLURM_JOB_GPUS",
     "SLURM_MPI_TYPE",
+    "SLURM_STEP_ID",
 ];
 
 /// `None` means not gathered: it was not needed, or `gaps` says what went wrong.
@@ -41,6 +49,7 @@ pub struct Facts {
     /// From the prolog's snapshot in a job, and from NVML otherwise.
     pub health: Option<Health>,
     pub program: Option<Program>,
+    pub around_mpi: Surroundings,
     pub cuda: Option<CudaTrial>,
     /// Probes that were needed and failed.
     pub gaps: Vec<String>,

@@ -34,6 +34,9 @@ pub struct Finding {
     /// Something that runs later may undo it, or it rests on behaviour that nobody promises. It stops no task.
     #[serde(skip)]
     pub provisional: bool,
+    /// Here the repair needs the site's word, although elsewhere the code's repair does not.
+    #[serde(skip)]
+    pub needs_opt_in: bool,
 }
 
 fn unrated() -> Severity {
@@ -56,6 +59,7 @@ impl Finding {
             applied: false,
             edits: Vec::new(),
             provisional: false,
+            needs_opt_in: false,
         }
     }
 
@@ -95,6 +99,11 @@ impl Finding {
     /// It is printed for the job, and annotated.
     pub fn concerns_user(&self) -> bool {
         self.matters() && self.code.entry().audience == Audience::User
+    }
+
+    /// srun made the repair before the step began, and told the user.
+    pub fn was_repaired_by_srun(&self) -> bool {
+        self.applied && self.edits.is_empty()
     }
 
     /// A known fault that is still there, of at least `severity`.

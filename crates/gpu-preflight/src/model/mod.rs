@@ -9,6 +9,7 @@ pub mod facts;
 pub mod finding;
 pub mod health;
 pub mod mask;
+pub mod mpi;
 pub mod program;
 pub mod record;
 pub mod report;

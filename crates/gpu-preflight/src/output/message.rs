@@ -60,9 +60,7 @@ pub fn summary(record: &Record, facts: &Facts) -> String {
     if let Some(program) = &facts.program {
         text += &detail("program", &program.path);
         if let Some(mpi) = &program.mpi {
-            let working: Vec<String> = mpi.working().map(|pmi| format!("--mpi={pmi}")).collect();
-            let working = if working.is_empty() { "no known --mpi".to_owned() } else { working.join(" or ") };
-            text += &detail("mpi", &format!("{} ({}), which works with {working}", mpi.name, mpi.library));
+            text += &detail("mpi", &mpi.outlook(&facts.around_mpi));
         }
     }
     if let Some(CudaTrial::Found(addresses)) = &facts.cuda {
