@@ -11,6 +11,7 @@ mod spank;
 mod stepd;
 mod task;
 mod version;
+mod watcher;
 
 use std::{
     ffi::{c_char, c_int},

@@ -24,6 +24,7 @@ use crate::{
     recorder::Recorder,
     site::{self, Site},
     spank::{Context, Number, Spank},
+    watcher::Watcher,
 };
 
 /// Claimed by the first task whose report leads to an annotation.
@@ -36,6 +37,7 @@ pub struct Running {
     pub step_claims: Claims,
     pub job_claims: Claims,
     pub recorder: Option<Recorder>,
+    pub watcher: Option<Watcher>,
 }
 
 pub static RUNNING: OnceLock<Running> = OnceLock::new();
@@ -83,7 +85,8 @@ pub fn start(spank: &Spank) {
     let recorder = Recorder::start(&site.checker, &step)
         .inspect_err(|cause| log_trouble(&step, job_claims, None, &format!("not recorded: {cause}")))
         .ok();
-    let _ = RUNNING.set(Running { step, site, step_claims, job_claims, recorder });
+    let watcher = step.gpus.as_ref().and_then(|_| Watcher::prepare());
+    let _ = RUNNING.set(Running { step, site, step_claims, job_claims, recorder, watcher });
 }
 
 /// Logs a fault of gpu-preflight's own, once a job: as a record if the recorder is up, and as a plain line if not.
@@ -103,8 +106,9 @@ pub fn log_trouble(step: &Step, job_claims: Claims, recorder: Option<&Recorder>,
 /// The `exit` hook would be too late to wait in: by then srun has ended the job, which can take no annotation.
 pub fn task_ended(spank: &Spank) {
     let is_last = Some(TASKS_ENDED.fetch_add(1, SeqCst) + 1) == spank.number(Number::LocalTasks);
-    if let Some(Running { recorder: Some(recorder), step_claims, .. }) = RUNNING.get().filter(|_| is_last) {
-        recorder.finish(step_claims.is_claimed(ANNOTATION_PENDING));
+    if let Some(Running { recorder, watcher, step_claims, .. }) = RUNNING.get().filter(|_| is_last) {
+        watcher.iter().for_each(Watcher::finish);
+        recorder.iter().for_each(|recorder| recorder.finish(step_claims.is_claimed(ANNOTATION_PENDING)));
     }
 }
 

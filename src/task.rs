@@ -1,6 +1,9 @@
 //! In each task, as the user, just before its program starts: the cgroup and the PMI are final here.
 
-use std::io;
+use std::{
+    io,
+    os::fd::{AsFd, OwnedFd},
+};
 
 use wire::{
     checker,
@@ -15,16 +18,19 @@ use crate::{
 
 pub fn check(spank: &Spank) {
     let Some(running @ Running { step, site, .. }) = RUNNING.get() else { return };
+    let local_task = spank.number(Number::LocalTask).unwrap_or(0);
+    let for_watcher = for_watcher(running).filter(|_| local_task == 0);
     let request = Request {
         step: step.clone(),
-        local_task: spank.number(Number::LocalTask).unwrap_or(0),
+        local_task,
         task_prolog: false,
         run: None,
+        may_watch: for_watcher.is_some(),
         timeout_ms: site.arguments.timeout.as_millis() as u64,
         command: spank.command(),
         environment: spank.environment(),
     };
-    match checker::ask(&site.checker, &request) {
+    match checker::ask_with(&site.checker, &request, for_watcher.unwrap_or_default()) {
         Ok(reply) if reply.stop => stop(running, &reply),
         Ok(reply) => match reply.edits.iter().find(|(name, value)| !spank.edit(name, value.as_deref())) {
             None => tell(running, &reply),
@@ -32,6 +38,14 @@ pub fn check(spank: &Spank) {
         },
         Err(cause) => trouble(running, &format!("not checked: {cause}")),
     }
+}
+
+/// The socket that tells it of the step's end, and where it speaks.
+fn for_watcher(running: &Running) -> Option<Vec<OwnedFd>> {
+    [running.watcher.as_ref()?.far_end()?, io::stderr().as_fd()]
+        .iter()
+        .map(|end| end.try_clone_to_owned().ok())
+        .collect()
 }
 
 fn trouble(running: &Running, trouble: &str) {

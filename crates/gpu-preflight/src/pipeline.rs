@@ -1,20 +1,30 @@
 //! From a task or a command to a decision.
 #![forbid(unsafe_code)]
 
-use std::{ffi::OsStr, time::Duration};
+use std::{
+    ffi::OsStr,
+    time::{Duration, Instant},
+};
 
 use wire::checker::DEEP_ALLOWANCE;
 
 use crate::{
     checks::ownership::{self, Ownership},
-    gather::{self, Subject},
+    gather::{
+        self, Subject, deadline,
+        software::{Found, Scope, Target},
+    },
     model::{
+        environment::Environment,
         facts::Facts,
         mask::Mask,
         record::{Report, Stage},
     },
     policy::{Decision, Policy},
 };
+
+/// Each repair of the library path needs the software read once more.
+const MOST_RETRIALS: usize = 4;
 
 pub struct Outcome {
     /// As they were before any repair.
@@ -28,9 +38,37 @@ impl Outcome {
     }
 }
 
-pub fn run(subject: &Subject, policy: &Policy, may_repair: bool) -> Outcome {
+/// `target` is whose software to read.
+pub fn run(subject: &Subject, target: &Target, policy: &Policy, may_repair: bool) -> Outcome {
+    // The last tenth is for the reply.
+    let end = Instant::now() + subject.patience * 9 / 10;
     let mut facts = gather::facts(subject);
+    let root_will_change = subject.before_task_prolog && subject.step.is_some_and(|step| step.container);
+    if !root_will_change && (facts.has_gpu_to_use() || target.scope() == Scope::All) {
+        let mut gaps = Vec::new();
+        match read_software(target, subject.environment, end) {
+            Ok(Some(found)) => (facts.software, gaps) = (Some(found.0), found.1),
+            Ok(None) => {}
+            Err(gap) => gaps.push(gap),
+        }
+        gaps.retain(|gap| !facts.gaps.contains(gap));
+        facts.gaps.extend(gaps);
+    }
     let mut decision = policy.decide(&facts, may_repair);
+    while let (Some((name, value)), Target::Command(..), ..MOST_RETRIALS) =
+        (&decision.untried, target, facts.retrials.len())
+    {
+        let mut environment = subject.environment.clone();
+        environment.edit(name, value.as_ref().map(OsStr::new));
+        // A command such as `env LD_LIBRARY_PATH=...` undoes the repair, and one with gaps is not known to work.
+        match read_software(target, &environment, end) {
+            Ok(Some((software, gaps))) if gaps.is_empty() && software.library_path == *value => {
+                facts.retrials.push(software)
+            }
+            _ => break,
+        }
+        decision = policy.decide(&facts, may_repair);
+    }
     if policy.option.deep && cuda_should_work(&facts) {
         // The driver is asked under the environment that the program will get.
         let mut environment = subject.environment.clone();
@@ -42,6 +80,12 @@ pub fn run(subject: &Subject, policy: &Policy, may_repair: bool) -> Outcome {
         decision = policy.decide(&facts, may_repair);
     }
     Outcome { facts, decision }
+}
+
+fn read_software(target: &Target, environment: &Environment, end: Instant) -> Result<Option<Found>, String> {
+    let (limit, what) = (end.saturating_duration_since(Instant::now()), format!("reading {target}"));
+    let (target, environment) = (target.clone(), environment.clone());
+    deadline::within(limit, &what, move || gather::software::read(&target, &environment))
 }
 
 fn cuda_should_work(facts: &Facts) -> bool {

@@ -13,6 +13,7 @@ use crate::{
         config::Config,
         facts::Facts,
         finding::{Edit, Finding},
+        software::LIBRARY_PATH,
     },
 };
 
@@ -30,6 +31,8 @@ pub struct Decision {
     pub findings: Vec<Finding>,
     /// Those of the applied repairs.
     pub edits: Vec<Edit>,
+    /// A repair that cannot be judged until the software has been read under it.
+    pub untried: Option<Edit>,
 }
 
 impl Policy {
@@ -74,18 +77,27 @@ impl Policy {
     pub fn decide(&self, facts: &Facts, may_repair: bool) -> Decision {
         let found = checks::run(facts);
         let mut decision = Decision::default();
-        for finding in found.iter().cloned().filter_map(|finding| self.rate(finding)) {
-            let works = !finding.edits.is_empty() && {
-                let is_old = |after: &Finding| {
-                    after.code != finding.code && found.iter().any(|before| before.code == after.code)
-                };
-                checks::run(&edited(facts, &finding.edits)).iter().all(is_old)
-            };
+        // Two repairs of the library path must add up, so the second starts from the first one's outcome.
+        let mut mended: Option<Facts> = None;
+        for mut finding in found.iter().cloned().filter_map(|finding| self.rate(finding)) {
+            let moves_libraries = library_path(&finding.edits).is_some();
+            let before = mended.as_ref().filter(|_| moves_libraries);
+            if let Some(again) =
+                before.and_then(|facts| checks::run(facts).into_iter().find(|it| it.code == finding.code))
+            {
+                finding.edits = again.edits;
+            }
+            let before = before.unwrap_or(facts);
+            let after = (!finding.edits.is_empty()).then(|| edited(before, &finding.edits));
+            let after = after.and_then(|after| after.map_err(|path| _ = decision.untried.get_or_insert(path)).ok());
+            let is_old = |after: &Finding| after.code != finding.code && found.iter().any(|old| old.code == after.code);
+            let works = after.as_ref().is_some_and(|after| checks::run(after).iter().all(is_old));
             let applied = works && may_repair && self.mode >= Mode::Fix && self.config.repairs(finding.code);
+            let repair = works.then(|| describe(before, &finding.edits));
             if applied {
                 decision.edits.extend(finding.edits.iter().cloned());
+                mended = if moves_libraries { after } else { mended };
             }
-            let repair = works.then(|| describe(facts, &finding.edits));
             decision.findings.push(Finding { applied, ..finding.described_repair(repair) });
         }
         decision
@@ -98,7 +110,12 @@ impl Policy {
     }
 }
 
-fn edited(facts: &Facts, edits: &[Edit]) -> Facts {
+fn library_path(edits: &[Edit]) -> Option<&Edit> {
+    edits.iter().find(|(name, _)| *name == LIBRARY_PATH)
+}
+
+/// An error is the edit of the library path under which the software has yet to be read.
+fn edited(facts: &Facts, edits: &[Edit]) -> Result<Facts, Edit> {
     let mut facts = facts.clone();
     for (name, value) in edits {
         match value {
@@ -106,16 +123,36 @@ fn edited(facts: &Facts, edits: &[Edit]) -> Facts {
             None => facts.variables.remove(*name),
         };
     }
-    facts
+    if let Some(edit) = library_path(edits) {
+        let retrial = facts.retrials.iter().find(|software| software.library_path == edit.1);
+        facts.software = Some(retrial.ok_or_else(|| edit.clone())?.clone());
+    }
+    Ok(facts)
 }
 
 fn describe(facts: &Facts, edits: &[Edit]) -> String {
     let shown = |value: Option<&str>| {
         value.map_or("unset".to_owned(), |value| format!("\"{}\"", wire::text::printable(value, 200)))
     };
-    let change =
-        |(name, value): &Edit| format!("{name} from {} to {}", shown(facts.variable(name)), shown(value.as_deref()));
+    let change = |(name, value): &Edit| match facts.software.as_ref().filter(|_| *name == LIBRARY_PATH) {
+        Some(software) => describe_path(software.library_path.as_deref(), value.as_deref()),
+        None => format!("{name} from {} to {}", shown(facts.variable(name)), shown(value.as_deref())),
+    };
     edits.iter().map(change).collect::<Vec<_>>().join(", ")
+}
+
+/// Whole library paths are too long to compare by eye.
+fn describe_path(old: Option<&str>, new: Option<&str>) -> String {
+    let (old, new) = (old.unwrap_or_default(), new.unwrap_or_default());
+    match new.strip_suffix(old).map(|added| added.split_terminator(':').collect::<Vec<_>>()).as_deref() {
+        Some([only]) => format!("{LIBRARY_PATH} now starts with {only}"),
+        Some([first, more @ ..]) => format!("{LIBRARY_PATH} now starts with {first} and {} more beside it", more.len()),
+        _ => {
+            let dropped: Vec<&str> =
+                old.split(':').filter(|entry| !new.split(':').any(|kept| kept == *entry)).collect();
+            format!("{LIBRARY_PATH} no longer has {}", dropped.join(":"))
+        }
+    }
 }
 
 #[cfg(test)]

@@ -5,6 +5,9 @@
 
 /// Where the recorder finds its end.
 pub const RECORDER_FD: i32 = 3;
+/// Where a checker that may start the watcher finds the plugin's socket for it, and the task's stderr.
+pub const WATCHER_FD: i32 = 3;
+pub const WATCHER_OUTPUT_FD: i32 = 4;
 /// The recorder has read its config and is listening.
 pub const READY: u8 = b'R';
 /// An annotation is on its way.

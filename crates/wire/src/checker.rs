@@ -1,7 +1,7 @@
 //! Asking the checker about a task, and stopping a step on its word.
 #![forbid(unsafe_code)]
 
-use std::{path::Path, thread, time::Duration};
+use std::{os::fd::OwnedFd, path::Path, thread, time::Duration};
 
 use crate::{
     child::{Failure, Program},
@@ -15,9 +15,14 @@ pub const DEEP_ALLOWANCE: Duration = Duration::from_secs(30);
 
 /// Runs `binary` as the checker. An error means that nothing may be changed, and names the cause.
 pub fn ask(binary: &Path, request: &Request) -> Result<Reply, String> {
+    ask_with(binary, request, Vec::new())
+}
+
+/// The same, with the descriptors that a watcher needs.
+pub fn ask_with(binary: &Path, request: &Request, for_watcher: Vec<OwnedFd>) -> Result<Reply, String> {
     let deep = request.step.option.as_ref().is_some_and(|option| option.deep);
     let limit = Duration::from_millis(request.timeout_ms) + if deep { DEEP_ALLOWANCE } else { Duration::ZERO };
-    let program = Program::new(binary, &["part", "checker"]).input(request.encode());
+    let program = Program::new(binary, &["part", "checker"]).input(request.encode()).extras(for_watcher);
     reply_in(binary, program.run(limit, exchange::is_whole))
 }
 

@@ -8,7 +8,7 @@ use std::{
     fs::File,
     io::{self, Read, Seek, Write},
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
@@ -80,6 +80,7 @@ pub struct Program {
     environment: Vec<CString>,
     input: Vec<u8>,
     keep_errors: bool,
+    extras: Vec<OwnedFd>,
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> CString {
@@ -89,7 +90,7 @@ fn c_string(text: impl AsRef<OsStr>) -> CString {
 impl Program {
     pub fn new(path: &Path, arguments: &[impl AsRef<OsStr>]) -> Self {
         let arguments = [c_string(path)].into_iter().chain(arguments.iter().map(c_string)).collect();
-        Self { arguments, environment: Vec::new(), input: Vec::new(), keep_errors: false }
+        Self { arguments, environment: Vec::new(), input: Vec::new(), keep_errors: false, extras: Vec::new() }
     }
 
     pub fn variable(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
@@ -99,6 +100,11 @@ impl Program {
 
     pub fn input(self, input: Vec<u8>) -> Self {
         Self { input, ..self }
+    }
+
+    /// More descriptors for `run`, numbered from 3.
+    pub fn extras(self, extras: Vec<OwnedFd>) -> Self {
+        Self { extras, ..self }
     }
 
     /// Collect stderr with stdout, instead of dropping it.
@@ -117,7 +123,9 @@ impl Program {
         let (mut reader, writer) = io::pipe()?;
         let (input, null) = (self.input_file()?, null()?);
         let errors = if self.keep_errors { writer.as_fd() } else { null.as_fd() };
-        let child = self.fork(&[input.as_fd(), writer.as_fd(), errors], None)?;
+        let mut descriptors = vec![input.as_fd(), writer.as_fd(), errors];
+        descriptors.extend(self.extras.iter().map(AsFd::as_fd));
+        let child = self.fork(&descriptors, None)?;
         drop(writer);
 
         let mut output = Vec::new();

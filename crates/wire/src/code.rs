@@ -108,6 +108,16 @@ registry! {
     ExportDisabled "export-disabled" Note User Software OptIn;
     PmiMismatch "pmi-mismatch" Error User Software Never;
     PmiSingletons "pmi-singletons" Error User Software Never;
+    LibcudaMissing "libcuda-missing" Error User Software Never;
+    LibcudaStub "libcuda-stub" Error User Software ByDefault;
+    LibcudaCompat "libcuda-compat" Error User Software ByDefault;
+    DriverTooOld "driver-too-old" Error User Software Never;
+    ArchUnsupported "arch-unsupported" Error User Software Never;
+    ArchJit "arch-jit" Warning User Software Never;
+    FrameworkCpuOnly "framework-cpu-only" Warning User Software Never;
+    LibraryMissing "library-missing" Error User Software ByDefault;
+    LibraryShadowed "library-shadowed" Warning User Software ByDefault;
+    ContainerNoGpu "container-no-gpu" Warning User Software OptIn;
     CudaInitFailed "cuda-init-failed" Error User Software Never;
     CheckIncomplete "check-incomplete" Warning Admin Own Never;
     GresUnlisted "gres-unlisted" Warning Admin Own Never;

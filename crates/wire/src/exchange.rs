@@ -23,6 +23,8 @@ pub struct Request {
     pub task_prolog: bool,
     /// The check is for the `run` command, which wants this mode. Outside a job, the step's job is 0.
     pub run: Option<Mode>,
+    /// The checker has been given what a watcher needs.
+    pub may_watch: bool,
     /// How long the checker has. It gives up on a slow probe in time to report the rest.
     pub timeout_ms: u64,
     pub command: Vec<OsString>,
@@ -127,6 +129,7 @@ impl Request {
         writer.field("task", &[self.local_task.to_string().as_bytes()]);
         writer.field("timeout_ms", &[self.timeout_ms.to_string().as_bytes()]);
         writer.flag("task-prolog", self.task_prolog);
+        writer.flag("watch", self.may_watch);
         self.run.iter().for_each(|mode| writer.field("run", &[mode.to_string().as_bytes()]));
         self.command.iter().for_each(|word| writer.field("arg", &[word.as_bytes()]));
         self.environment.iter().for_each(|entry| writer.field("env", &[entry.as_bytes()]));
@@ -142,6 +145,7 @@ impl Request {
                 "timeout_ms" => request.timeout_ms = utf8(value)?.parse().map_err(|_| "its timeout is not a number")?,
                 "task-prolog" => request.task_prolog = true,
                 "run" => request.run = Some(utf8(value)?.parse()?),
+                "watch" => request.may_watch = true,
                 "arg" => request.command.push(OsStr::from_bytes(value).to_owned()),
                 "env" => request.environment.push(OsStr::from_bytes(value).to_owned()),
                 _ => {}
@@ -211,6 +215,7 @@ mod tests {
             local_task: 3,
             task_prolog: true,
             run: Some(Mode::Strict),
+            may_watch: true,
             timeout_ms: 7,
             command: vec!["".into(), "end=".into()],
             environment: vec![OsStr::from_bytes(b"A=\xfe").into()],

@@ -10,6 +10,7 @@ mod node;
 pub mod ownership;
 mod pmi;
 mod request;
+mod software;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -39,6 +40,7 @@ const CHECKS: &[Check] = &[
 pub fn run(facts: &Facts) -> Vec<Finding> {
     let ownership = ownership::of(facts);
     let found = node::CHECKS.iter().chain(CHECKS).filter_map(|check| check(facts, &ownership));
+    let found = found.chain(software::all(facts, &ownership));
     let (undecided, mut findings): (Vec<_>, Vec<_>) = found.partition(|finding| finding.code == Code::CheckIncomplete);
 
     let mut causes = facts.gaps.clone();

@@ -2,24 +2,29 @@
 
 use std::{
     ffi::OsString,
-    fs::{self, File},
+    fs::File,
     io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
-use wire::{code::Severity, file::text_of, state::JobFolder, step::Step};
+use wire::{code::Severity, file::text_of, step::Step};
 
 use super::{Status, json, print};
 use crate::{
-    gather::{self, Subject},
+    gather::{
+        self, Subject, deadline,
+        jupyter::{self, Start},
+        software::{Scope, Target},
+    },
     model::{
         config::Config,
         environment::Environment,
         facts::Facts,
         finding::Finding,
         record::{Record, SCHEMA, Stage},
+        software::Kernel,
     },
     output::message,
     pipeline::{self, Outcome},
@@ -37,8 +42,11 @@ pub struct Arguments {
     /// Also call the real cuInit, in a child process
     #[arg(long)]
     deep: bool,
+    /// Check this Jupyter kernel, as a server started from this shell would run it
+    #[arg(long, value_name = "NAME", conflicts_with = "command")]
+    kernel: Option<String>,
     /// Check the facts that `check --json` saved, instead of this machine; - is stdin
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["deep", "command", "config"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["deep", "kernel", "command", "config"])]
     from: Option<PathBuf>,
     /// Use this config instead of the site's
     #[arg(long, value_name = "FILE")]
@@ -69,11 +77,7 @@ pub fn run(arguments: &Arguments) -> Status {
 
 fn look(arguments: &Arguments) -> Result<Checked, String> {
     let environment = Environment::of_this_process();
-    if let Some(name) = arguments.command.first()
-        && !gather::command::find(name, &environment).is_some_and(|path| path.is_file())
-    {
-        return Err(format!("{}: no such program", name.display()));
-    }
+    let Aim { target, environment: its_environment, kernel, gap } = aim(arguments, &environment)?;
     let step = gather::step::current(&environment);
     let step = step.as_ref();
     let named = arguments.config.as_deref().or(step.and_then(|step| step.config.as_deref()));
@@ -81,15 +85,21 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
     policy.option.deep = arguments.deep;
     let subject = Subject {
         step,
-        environment: &environment,
-        command: &arguments.command,
+        environment: &its_environment,
+        command: if let Target::Command(command, _) = &target { command } else { &[] },
         first_on_node: true,
         before_task_prolog: false,
         thorough: true,
         may_load_nvml: true,
         patience: PATIENCE,
     };
-    let outcome = pipeline::run(&subject, &policy, false);
+    let mut outcome = pipeline::run(&subject, &target, &policy, false);
+    outcome.facts.kernel = kernel;
+    if let Some(gap) = gap {
+        outcome.facts.software.iter_mut().for_each(|software| _ = software.forget_search_results(false));
+        outcome.facts.gaps.push(gap);
+        outcome.decision = policy.decide(&outcome.facts, false);
+    }
     Ok(Checked {
         record: gather::step::heading(step, policy.mode).with(outcome.report(Stage::Check)),
         earlier: step.map(earlier).unwrap_or_default(),
@@ -97,10 +107,46 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
     })
 }
 
+/// What is to be checked.
+struct Aim {
+    target: Target,
+    environment: Environment,
+    kernel: Option<Kernel>,
+    /// Why its library path is not known.
+    gap: Option<String>,
+}
+
+fn aim(arguments: &Arguments, environment: &Environment) -> Result<Aim, String> {
+    let (name, command, environment) = (arguments.kernel.clone(), arguments.command.clone(), environment.clone());
+    let what = name.as_ref().map(|name| format!("looking for the kernel {name}"));
+    let what = what.or(command.first().map(|name| format!("looking for {}", name.display()))).unwrap_or_default();
+    let find = move || {
+        if let Some(name) = name {
+            let Start { command, environment, kernel, doubt } = jupyter::start_of(&name, &environment)?;
+            return Ok(Aim {
+                target: Target::Command(command, Scope::All),
+                environment,
+                kernel: Some(kernel),
+                gap: doubt,
+            });
+        }
+        if let Some(name) = command.first()
+            && !gather::command::find(name, &environment).is_some_and(|path| path.is_file())
+        {
+            return Err(format!("{}: no such program", name.display()));
+        }
+        let (target, kernel) = match jupyter::enclosing(&environment).filter(|_| command.is_empty()) {
+            Some((process, kernel)) => (Target::Process(Box::new(process), Scope::All), Some(kernel)),
+            None => (Target::Command(command, Scope::All), None),
+        };
+        Ok(Aim { target, environment, kernel, gap: None })
+    };
+    deadline::within(PATIENCE, if what.is_empty() { "looking for this cell's kernel" } else { &what }, find)
+}
+
 fn earlier(step: &Step) -> Vec<Finding> {
-    let records = fs::read_to_string(JobFolder::of(step.job, step.uid).records()).unwrap_or_default();
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in records.lines().flat_map(serde_json::from_str::<Record>).flat_map(|record| record.findings) {
+    for finding in gather::step::records(step).into_iter().flat_map(|record| record.findings) {
         if finding.matters() && !findings.iter().any(|other| other.key() == finding.key()) {
             findings.push(finding);
         }

@@ -13,9 +13,12 @@ use wire::{
     step::StepId,
 };
 
-use super::{Status, print};
+use super::{Status, print, watcher};
 use crate::{
-    gather::{self, Subject},
+    gather::{
+        self, Subject,
+        software::{Scope, Target},
+    },
     model::{
         config::Annotate,
         environment::Environment,
@@ -42,6 +45,9 @@ fn answer(mut request: Request) -> Result<Reply, String> {
     if let Some(mode) = request.run {
         policy = policy.for_run(mode);
     }
+    if request.may_watch {
+        watcher::start_if(policy.config.watch && policy.mode != Mode::Off);
+    }
     if policy.mode == Mode::Off {
         return Ok(Reply::default());
     }
@@ -62,7 +68,12 @@ fn answer(mut request: Request) -> Result<Reply, String> {
         may_load_nvml: false,
         patience: Duration::from_millis(request.timeout_ms),
     };
-    let mut outcome = pipeline::run(&subject, &policy, true);
+    let scope = if request.run.is_some() { Scope::Kernels } else { Scope::Used };
+    let mut outcome = pipeline::run(&subject, &Target::Command(request.command.clone(), scope), &policy, true);
+    if outcome.facts.software.as_ref().is_some_and(|software| software.listing) {
+        // A kernel may never import what it has installed. It gets the repairs, and the watcher says the rest.
+        outcome.decision.findings.retain(|finding| finding.applied || finding.code.entry().family != Family::Software);
+    }
     if is_second_look {
         outcome.decision.findings.retain(|finding| finding.code.entry().family == Family::Mask);
     }

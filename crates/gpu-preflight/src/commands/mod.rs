@@ -12,6 +12,7 @@ mod recorder;
 mod report;
 mod run;
 mod task_prolog;
+mod watcher;
 
 use std::{
     env,
@@ -61,6 +62,7 @@ pub fn run() -> ExitCode {
         ("part", "prolog") => prolog::part(),
         ("part", "manual") => manual::run(Command::command(), word(3).as_ref()),
         ("part", "nvml") => nvml::run(),
+        ("part", "watcher") => watcher::run(&word(3)),
         ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
             .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
             .map(|()| false),

@@ -88,6 +88,7 @@ fn ask(arguments: &Arguments, environment: &Environment) -> Result<Reply, String
         local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
         task_prolog: false,
         run: Some(if arguments.strict { Mode::Strict } else { Mode::Fix }),
+        may_watch: false,
         timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64,
         command: arguments.command.clone(),
         environment: environment.clone().into_entries(),

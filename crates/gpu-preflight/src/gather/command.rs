@@ -18,6 +18,7 @@ const LONGEST_SHEBANG: u64 = 256;
 #[derive(Debug)]
 pub struct Launch {
     pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
     pub environment: Environment,
 }
 
@@ -38,7 +39,7 @@ pub fn resolve(command: &[OsString], environment: &Environment) -> Option<Launch
             arguments = through_env(arguments, &mut environment)?;
             executable = find(&arguments.remove(0), &environment)?;
         } else {
-            return Some(Launch { executable, environment });
+            return Some(Launch { executable, arguments, environment });
         }
     }
     None

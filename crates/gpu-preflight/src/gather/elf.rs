@@ -12,6 +12,8 @@ use std::{
 use elf::{ElfStream, abi, dynamic::DynamicTable, endian::AnyEndian, file::Class};
 use wire::file::open_regular;
 
+use super::root::Root;
+
 const CHUNK: usize = 256 << 10;
 
 /// The loader passes over a library that differs from the program in these.
@@ -43,8 +45,12 @@ fn damaged(path: &Path, cause: impl Display) -> io::Error {
 
 impl Elf {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file =
-            open_regular(path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+        Self::open_in(&Root::default(), path)
+    }
+
+    pub fn open_in(root: &Root, path: &Path) -> io::Result<Self> {
+        let file = root.host(path).and_then(|path| open_regular(&path));
+        let file = file.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
         let stream = ElfStream::open_stream(file.try_clone()?).map_err(|error| damaged(path, error))?;
         Ok(Self { path: path.to_owned(), file, stream })
     }

@@ -54,6 +54,12 @@ pub fn under_plugstack(step: Step) -> Step {
     Step { site_mode: step.site_mode.or(mode), config: step.config.or(config), ..step }
 }
 
+/// What has been recorded of the job on this node.
+pub fn records(step: &Step) -> Vec<Record> {
+    let lines = std::fs::read_to_string(JobFolder::of(step.job, step.uid).records()).unwrap_or_default();
+    lines.lines().flat_map(serde_json::from_str).collect()
+}
+
 pub fn slurm_conf(environment: &Environment) -> PathBuf {
     conf::locate(environment.get("SLURM_CONF").map(PathBuf::from))
 }

@@ -11,17 +11,20 @@ use super::{
     mask::{self, Mask},
     program::{CudaTrial, Program},
     setup::Setup,
+    software::{Kernel, Software},
 };
 
 /// The only variables that are copied into the facts, which users pass on to others.
 pub const VARIABLES: &[&str] = &[
     mask::VARIABLE,
     mask::ORDER,
+    "APPTAINER_NV",
     "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
     "CUDA_MPS_PIPE_DIRECTORY",
     "PMIX_RANK",
     "PMI_FD",
     "ROCR_VISIBLE_DEVICES",
+    "SINGULARITY_NV",
     "SLURM_EXPORT_ENV",
     "SLURM_JOB_GPUS",
     "SLURM_MPI_TYPE",
@@ -41,6 +44,10 @@ pub struct Facts {
     /// From the prolog's snapshot in a job, and from NVML otherwise.
     pub health: Option<Health>,
     pub program: Option<Program>,
+    pub software: Option<Software>,
+    /// The software as it would be after repairs.
+    pub retrials: Vec<Software>,
+    pub kernel: Option<Kernel>,
     pub cuda: Option<CudaTrial>,
     /// Probes that were needed and failed.
     pub gaps: Vec<String>,
@@ -137,6 +144,12 @@ impl Facts {
             }
             _ => false,
         }
+    }
+
+    /// The process is meant to have an NVIDIA GPU, so it matters whether its software can use one.
+    pub fn has_gpu_to_use(&self) -> bool {
+        let wants_none = self.allocation() == Some(&Allocation::None) || self.mask() == Some(Mask::Hidden);
+        !wants_none && !self.devices.other_vendor && !self.devices.reachable().is_empty()
     }
 
     /// The cards that CUDA counts for this process, in PCI order.

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod audit;
+pub mod compatibility;
 pub mod config;
 pub mod devices;
 pub mod environment;
@@ -13,3 +14,4 @@ pub mod program;
 pub mod record;
 pub mod report;
 pub mod setup;
+pub mod software;

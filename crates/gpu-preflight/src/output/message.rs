@@ -8,6 +8,7 @@ use crate::model::{
     mask,
     program::CudaTrial,
     record::{Gpu, Record},
+    software::{Backend, Libcuda, Software},
 };
 
 fn detail(label: &str, text: &str) -> String {
@@ -65,8 +66,33 @@ pub fn summary(record: &Record, facts: &Facts) -> String {
             text += &detail("mpi", &format!("{} ({}), which works with {working}", mpi.name, mpi.library));
         }
     }
+    if let Some(kernel) = &facts.kernel {
+        text += &detail("kernel", &kernel.source);
+        text.extend(kernel.differences.iter().map(|difference| detail("differs", difference)));
+    }
+    text.extend(facts.software.as_ref().map(software));
     if let Some(CudaTrial::Found(addresses)) = &facts.cuda {
         text += &detail("cuda", &format!("cuInit works, and finds {}", addresses.join(", ")));
+    }
+    text
+}
+
+fn software(software: &Software) -> String {
+    let mut text: String = software.interpreter.iter().map(|path| detail("python", path)).collect();
+    for build in software.in_use() {
+        let kind = match (build.backend, build.cuda) {
+            (Backend::Cpu, _) => "a CPU build".to_owned(),
+            (Backend::Cuda, Some(cuda)) => format!("built for CUDA {cuda}"),
+            (Backend::Cuda, None) => "built for CUDA".to_owned(),
+            (Backend::Other, _) => "not known to be a CUDA or a CPU build".to_owned(),
+        };
+        let code: String = build.code.iter().map(|target| format!(" {target}")).collect();
+        let code = if code.is_empty() { code } else { format!(" with{code}") };
+        let hides = build.hides.iter().map(|other| format!(", which hides {other}")).collect::<String>();
+        text += &detail("software", &format!("{build}, {kind}{code} ({}{hides})", build.path));
+    }
+    if let Some(Libcuda::Found(library)) = &software.libcuda {
+        text += &detail("libcuda", &library.path);
     }
     text
 }

@@ -50,6 +50,7 @@ pub fn run(arguments: &Arguments) -> Status {
         local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
         task_prolog: true,
         run: None,
+        may_watch: false,
         timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64,
         // Slurm does not tell a TaskProlog what the task will run.
         command: Vec::new(),

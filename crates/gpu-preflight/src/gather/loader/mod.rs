@@ -12,7 +12,10 @@ use std::{
 };
 
 use self::search::Search;
-use super::elf::{Elf, Linking};
+use super::{
+    elf::{Elf, Linking},
+    root::Root,
+};
 use crate::model::environment::Environment;
 
 const MOST_OBJECTS: usize = 2000;
@@ -50,10 +53,15 @@ pub struct Loader {
 impl Loader {
     /// The program and what is preloaded into it.
     pub fn start(program: &Elf, environment: &Environment) -> Result<Self, String> {
+        Self::start_in(&Root::default(), program, environment)
+    }
+
+    /// The same for a program that runs under `root`. All paths are then in its terms.
+    pub fn start_in(root: &Root, program: &Elf, environment: &Environment) -> Result<Self, String> {
         let text = |error: std::io::Error| error.to_string();
         // The kernel resolves the program's links. A library's are left as they are.
-        let real = fs::canonicalize(&program.path).map_err(text)?;
-        if fs::metadata(&real).map_err(text)?.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 {
+        let real = root.real(&program.path).map_err(text)?;
+        if root.host(&real).and_then(fs::metadata).map_err(text)?.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 {
             return Err(format!("{} is setuid or setgid, so the loader has other rules", real.display()));
         }
         let main = Object {
@@ -63,11 +71,11 @@ impl Loader {
             origin: real.parent().unwrap_or(&real).to_owned(),
             parent: None,
         };
-        let search = Search::new(program.architecture(), program.interpreter().map_err(text)?, environment);
+        let search = Search::new(root, program.architecture(), program.interpreter().map_err(text)?, environment);
         let mut loader = Self { objects: vec![main], missing: Vec::new(), search, done: 0 };
 
         let from_variable = environment.get("LD_PRELOAD").unwrap_or_default().as_bytes();
-        let preloads = [from_variable, &fs::read("/etc/ld.so.preload").unwrap_or_default()].join(&b' ');
+        let preloads = [from_variable, &root.bytes("/etc/ld.so.preload")].join(&b' ');
         for name in preloads.split(|byte| *byte == b':' || byte.is_ascii_whitespace()).filter(|name| !name.is_empty()) {
             loader.load(OsStr::from_bytes(name), 0)?;
         }

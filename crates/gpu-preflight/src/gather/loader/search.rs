@@ -3,7 +3,6 @@
 use std::{
     cell::OnceCell,
     ffi::{OsStr, OsString},
-    fs,
     io::ErrorKind,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::{Path, PathBuf},
@@ -14,11 +13,13 @@ use crate::{
     gather::{
         elf::{Architecture, Elf},
         ld_cache,
+        root::Root,
     },
     model::environment::Environment,
 };
 
 pub struct Search {
+    root: Root,
     architecture: Architecture,
     interpreter: Option<PathBuf>,
     library_path: Option<OsString>,
@@ -33,9 +34,14 @@ fn first(mut candidates: impl Iterator<Item = Found>) -> Found {
 }
 
 impl Search {
-    pub fn new(architecture: Architecture, interpreter: Option<PathBuf>, environment: &Environment) -> Self {
+    pub fn new(
+        root: &Root,
+        architecture: Architecture,
+        interpreter: Option<PathBuf>,
+        environment: &Environment,
+    ) -> Self {
         let library_path = environment.get("LD_LIBRARY_PATH").filter(|path| !path.is_empty()).map(OsStr::to_owned);
-        Self { architecture, interpreter, library_path, cache: OnceCell::new() }
+        Self { root: root.clone(), architecture, interpreter, library_path, cache: OnceCell::new() }
     }
 
     /// `chain` is the object that needs `name`, then the one that loaded that, and so on to the program.
@@ -65,14 +71,14 @@ impl Search {
 
     fn in_folder(&self, folder: &Path, name: &OsStr) -> Found {
         let tuned = folder.join("glibc-hwcaps");
-        let levels = if tuned.is_dir() { cpu_levels() } else { Vec::new() };
+        let levels = if self.root.exists(&tuned) { cpu_levels() } else { Vec::new() };
         let folders = levels.into_iter().map(|level| tuned.join(level)).chain([folder.to_owned()]);
         first(folders.map(|folder| self.open(&folder.join(name))))
     }
 
     fn in_system(&self, name: &OsStr, no_default_folders: bool) -> Found {
         let defaults = self.default_folders()?;
-        let cache = self.cache.get_or_init(|| fs::read("/etc/ld.so.cache").unwrap_or_default());
+        let cache = self.cache.get_or_init(|| self.root.bytes("/etc/ld.so.cache"));
         let levels = cpu_levels();
         let rank = |path: &Path| match path
             .parent()
@@ -92,7 +98,7 @@ impl Search {
     /// They are built into the loader: the folder that it lives in, and on Debian also `/lib`.
     fn default_folders(&self) -> Result<Vec<PathBuf>, String> {
         let interpreter = self.interpreter.as_deref().ok_or("the program has no loader")?;
-        let real = fs::canonicalize(interpreter).map_err(|error| format!("{}: {error}", interpreter.display()))?;
+        let real = self.root.real(interpreter).map_err(|error| format!("{}: {error}", interpreter.display()))?;
         let home = real.parent().unwrap_or(&real);
         let home = home.strip_prefix("/usr").or(home.strip_prefix("/")).unwrap_or(home);
         // Nix, Gentoo Prefix and musl have their own caches and folders.
@@ -104,7 +110,7 @@ impl Search {
     }
 
     fn open(&self, path: &Path) -> Found {
-        match Elf::open(path) {
+        match Elf::open_in(&self.root, path) {
             Ok(elf) => Ok((elf.architecture() == self.architecture).then_some(elf)),
             Err(error) => match error.kind() {
                 ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => Ok(None),

@@ -1,0 +1,53 @@
+//! Whether the program's software can use the GPUs that it has.
+
+mod builds;
+mod driver;
+mod libraries;
+#[cfg(test)]
+mod tests;
+
+use wire::code::Code;
+
+use super::ownership::Ownership;
+use crate::model::{
+    facts::Facts,
+    finding::Finding,
+    software::{Backend, Build, Software},
+};
+
+/// What the checks of this family share.
+struct Case<'a> {
+    facts: &'a Facts,
+    software: &'a Software,
+    ownership: &'a Ownership,
+}
+
+/// At most one finding for each code, but for `check-incomplete`.
+pub fn all(facts: &Facts, ownership: &Ownership) -> Vec<Finding> {
+    let Some(software) = facts.software.as_ref().filter(|_| facts.has_gpu_to_use()) else { return Vec::new() };
+    let case = Case { facts, software, ownership };
+    let of_build = |build: &Build| -> Vec<Finding> {
+        let found = [builds::too_old, builds::architecture, libraries::missing, libraries::shadowed];
+        found.iter().filter_map(|check| check(&case, build)).collect()
+    };
+    let for_cuda = software.in_use().filter(|build| build.backend == Backend::Cuda);
+    let judged: Vec<(&Build, Vec<Finding>)> = for_cuda.map(|build| (build, of_build(build))).collect();
+    let works = |findings: &[Finding]| findings.iter().all(|finding| finding.code == Code::CheckIncomplete);
+    let one_works = judged.iter().any(|(_, findings)| works(findings));
+
+    let mut findings: Vec<Finding> = driver::library(&case).into_iter().chain(builds::cpu_only(&case)).collect();
+    for (build, found) in judged {
+        let only_helps = one_works && !works(&found) && build.kind.is_often_a_helper() && !software.listing;
+        for finding in found.into_iter().filter(|_| !only_helps) {
+            if finding.code == Code::CheckIncomplete || !findings.iter().any(|other| other.code == finding.code) {
+                findings.push(finding);
+            }
+        }
+    }
+    findings
+}
+
+/// Which copy of a build was read.
+fn whereabouts(build: &Build) -> String {
+    build.hides.as_ref().map_or(build.path.clone(), |other| format!("{}, which hides {other}", build.path))
+}

@@ -1,0 +1,116 @@
+//! Collects the builds of one program. What cannot be read of one is a gap, and the rest is still read.
+
+use std::io;
+
+use super::{Found, Scene, code, libcuda, libraries};
+use crate::{
+    gather::{
+        elf::Elf,
+        python::{
+            Python, activation,
+            frameworks::{self, Installed},
+        },
+    },
+    model::{
+        compatibility::OTHER_GPU_PACKAGES,
+        software::{Backend, Build, Kind, LIBRARY_PATH, Libcuda, Software, Usage},
+    },
+};
+
+pub struct Reading<'a> {
+    scene: &'a Scene,
+    pub software: Software,
+    gaps: Vec<String>,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(scene: &'a Scene) -> Self {
+        let software = Software { library_path: scene.environment.text(LIBRARY_PATH), ..Software::default() };
+        Self { scene, software, gaps: Vec::new() }
+    }
+
+    pub fn finish(mut self) -> Found {
+        self.gaps.dedup();
+        for build in &mut self.software.builds {
+            build.code.sort_unstable();
+            build.code.dedup();
+        }
+        (self.software, self.gaps)
+    }
+
+    fn or_gap<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
+        result.map_err(|gap| self.gaps.push(gap.to_string())).ok()
+    }
+
+    /// The executable itself. False if it neither carries GPU code nor links CUDA.
+    pub fn program(&mut self, usage: Usage) -> Result<bool, String> {
+        let text = |error: io::Error| error.to_string();
+        let mut elf = Elf::open_in(&self.scene.root, &self.scene.executable).map_err(text)?;
+        let needed = elf.linking().map_err(text)?.needed;
+        let runtime = needed.iter().find_map(|name| name.to_str()?.strip_prefix("libcudart.so.")?.parse().ok());
+        let has_code = elf.section(".nv_fatbin").map_err(text)?.is_some();
+        if !has_code && runtime.is_none() && !needed.iter().any(|name| name == libcuda::SONAME) {
+            return Ok(false);
+        }
+        let (code, compiler) = code::in_fatbins(&mut elf).map_err(text)?;
+        let path = self.scene.executable.display().to_string();
+        let build = Build { path, usage, backend: Backend::Cuda, cuda: runtime.or(compiler), code, ..Build::default() };
+        self.add_with_libraries(None, Installed { build, ..Installed::default() });
+        Ok(true)
+    }
+
+    /// All that are installed. Only those in `used`, or all in a listing, are read in full.
+    pub fn frameworks(&mut self, python: &Python, used: &[Kind], usage: Usage) {
+        for kind in Kind::FRAMEWORKS {
+            let is_wanted = self.software.listing || used.contains(&kind);
+            let found = frameworks::find(python, kind);
+            let found = if is_wanted { self.or_gap(found) } else { found.ok() };
+            let Some(mut installed) = found.flatten().filter(|_| !self.is_kept_from_gpus(kind)) else { continue };
+            installed.build.usage = if used.contains(&kind) { usage } else { Usage::Installed };
+            if is_wanted && installed.build.backend == Backend::Cuda {
+                installed.build.code.extend(self.or_gap(self.code_of(&installed)).unwrap_or_default());
+                self.add_with_libraries(Some(python), installed);
+            } else {
+                self.software.builds.push(installed.build);
+            }
+        }
+        let others = OTHER_GPU_PACKAGES.iter().filter(|name| python.holding(name).next().is_some());
+        self.software.other_gpu_packages = others.map(|name| (*name).to_owned()).collect();
+
+        let lacks_something = self.software.builds.iter().any(|build| !build.missing.is_empty());
+        if lacks_something && !activation::is_active(python.root, &python.prefix, &self.scene.environment) {
+            let settings = activation::settings(python.root, &python.prefix);
+            let relevant = settings.iter().filter(|setting| setting.name == LIBRARY_PATH);
+            self.software.skipped_activation = relevant.map(activation::Setting::describe).collect();
+        }
+    }
+
+    /// For a program that may ask for libcuda, although none of its builds is known to.
+    pub fn driver_library(&mut self) {
+        if self.software.libcuda.is_none() {
+            let found = libraries::resolve(self.scene, None, &mut Installed::default()).ok();
+            self.software.libcuda = found.filter(|found| *found != Libcuda::Missing);
+        }
+    }
+
+    fn is_kept_from_gpus(&self, kind: Kind) -> bool {
+        let is_cpu = |name: &&str| self.scene.environment.get(name).is_some_and(|value| value == "cpu");
+        kind == Kind::Jax && ["JAX_PLATFORMS", "JAX_PLATFORM_NAME"].iter().any(is_cpu)
+    }
+
+    fn code_of(&self, installed: &Installed) -> io::Result<Vec<crate::model::compatibility::Target>> {
+        let open = |library| Elf::open_in(&self.scene.root, library);
+        match (installed.build.kind, &installed.library) {
+            (Kind::Torch, Some(library)) => code::in_torch(&mut open(library)?),
+            (Kind::Onnxruntime, Some(library)) => Ok(code::in_fatbins(&mut open(library)?)?.0),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    fn add_with_libraries(&mut self, python: Option<&Python>, mut installed: Installed) {
+        let found = libraries::resolve(self.scene, python, &mut installed);
+        let found = self.or_gap(found);
+        self.software.libcuda = self.software.libcuda.take().or(found);
+        self.software.builds.push(installed.build);
+    }
+}
