@@ -26,4 +26,4 @@ uninstall:
 docs: build
 	$(RELEASE)/gpu-preflight explain --markdown >docs/findings.md
 
-include packaging/packaging.mk tests/tests.mk tests/release.mk
+include packaging/packaging.mk tests/tests.mk tests/release.mk tests/real.mk

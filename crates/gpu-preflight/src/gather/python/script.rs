@@ -9,8 +9,7 @@ use super::Python;
 use crate::{gather::root::Root, model::software::Kind};
 
 /// A script that holds one of these may arrange its own libraries or devices, so only its process can tell.
-const OWN_ARRANGEMENTS: [&str; 6] =
-    ["CDLL(", "LoadLibrary(", "LD_LIBRARY_PATH", "os.exec", "JAX_PLATFORM", "jax_platform"];
+const OWN_ARRANGEMENTS: [&str; 5] = ["CDLL(", "LoadLibrary(", "os.exec", "JAX_PLATFORM", "jax_platform"];
 
 #[derive(Debug, Default, PartialEq)]
 pub enum Source {

@@ -1,0 +1,196 @@
+//! The software checks on real packages, Jupyter, Apptainer and R. `make test-real` fetches them and runs these.
+
+use std::{env, fs};
+
+use crate::{
+    harness::{Site, repository},
+    kernels::install_unactivated,
+    software::{importing, module, node},
+    watcher::UNTIL_TOLD,
+};
+
+const PACKAGES: &str = "lib/python3.11/site-packages";
+
+/// Where tests/real/fetch has put `name`.
+fn real(name: &str) -> String {
+    format!("{}/real/{name}", env::var("GPU_PREFLIGHT_CACHE").unwrap_or("/var/cache/gpu-preflight-tests".to_owned()))
+}
+
+fn checking(name: &str) -> String {
+    format!("srun --gres=gpu:1 gpu-preflight check -- {}/bin/python", real(name))
+}
+
+fn with_jupyter() -> Site {
+    Site::new().file("/opt/cells.py", fs::read(repository().join("tests/real/cells.py")).unwrap())
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn nvidias_stub_and_compat_libraries() {
+    let compat = format!("LD_LIBRARY_PATH={}/cuda-compat", real("libcuda"));
+    let cluster = start!(node("a100", "550.54.15"));
+    cluster.admin(&format!("cp -r {}/targets/x86_64-linux/lib/stubs /opt", real("libcuda")));
+    let job = format!("{} srun --gres=gpu:1 which-gpu", module(&cluster, "cuda/13", "LD_LIBRARY_PATH", "/opt/stubs"));
+    cluster.assert_quiet(&cluster.job(&job));
+    cluster.admin("ln -s libcuda.so /opt/stubs/libcuda.so.1");
+    cluster.job(&job.replace("srun", "srun --gpu-preflight=warn")).told(&["error[libcuda-stub]"]).says("CUDA error 34");
+    cluster.job(&job).succeeded().told(&["fixed[libcuda-stub]"]);
+    let refused = cluster.job(&format!("{compat} srun --gres=gpu:1 which-gpu"));
+    refused.succeeded().told(&["fixed[libcuda-compat]"]).says("it accepts drivers 535, 570, 580, 590, 595");
+
+    let cluster = start!(node("a100", "535.54.03"));
+    let accepted = cluster.job(&format!("{compat} {}", checking("torch-cuda13")));
+    assert!(!accepted.says("cuda-compat/libcuda.so.1").stdout.contains("[driver-too-old]"), "{accepted}");
+    assert!(!accepted.stdout.contains("[libcuda-compat]"), "{accepted}");
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn each_framework_is_read_and_held_to_the_driver_and_the_gpu() {
+    let cluster = start!(node("v100", "550.54.15"));
+    let torch = cluster.job(&checking("torch-cuda13"));
+    torch.says("torch 2.11.0, built for CUDA 13.0 with sm_75 sm_80 sm_86 sm_90 sm_100 sm_120");
+    torch.says("torch 2.11.0 needs CUDA 13, and driver 550.54.15 stops at 12.4").says("error[arch-unsupported]");
+    let jax = cluster.job(&checking("jax"));
+    jax.says("jax 0.10.2 needs CUDA 13").says("CUDA 13 starts at 7.5").says("cannot load libcudart.so.13");
+    let others = cluster.job(&checking("others"));
+    others.says("cupy 14.2.0, built for CUDA 13 ").says("tensorflow 2.18.0, a CPU build");
+    others.says("onnxruntime 1.32.0, built for CUDA 13.0 with sm_75 sm_80 sm_86 sm_89 sm_90a sm_120a");
+    cluster.job(&checking("torch-cuda12")).succeeded().says("ok on gpu01").says("torch 2.5.1, built for CUDA 12.4");
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn torch_is_quiet_when_healthy_and_gets_its_own_nvjitlink_back() {
+    let cluster = start!(node("a100", "535.54.03"));
+    let prefix = real("torch-cuda12");
+    cluster.admin("echo 'import torch, time; time.sleep(4)' >/opt/train.py");
+    cluster.assert_quiet(&cluster.job(&format!("srun --gres=gpu:1 {prefix}/bin/torchrun /opt/train.py")));
+
+    let old = format!("{}/{PACKAGES}/nvidia/nvjitlink/lib", real("old-nvjitlink"));
+    let job = format!("{} {}", module(&cluster, "cuda/12.1", "LD_LIBRARY_PATH", &old), importing(&prefix, "torch"));
+    let warned = cluster.job(&job.replace("srun", "srun --gpu-preflight=warn"));
+    warned.told(&["warning[library-shadowed]"]).says("undefined symbol: __nvJitLink");
+    cluster.job(&job).succeeded().told(&["fixed[library-shadowed]"]);
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn tensorflow_loads_its_libraries_once_their_folders_are_added() {
+    let cluster = start!(Site::new());
+    // TensorFlow's own verdict on its libraries, which it would otherwise reach only with a real GPU.
+    let ask = r#"import tensorflow, ctypes, subprocess, sys
+path = tensorflow.__path__[0] + "/libtensorflow_framework.so.2"
+[name] = [word for word in subprocess.check_output(["nm", "-D", path], text=True).split() if "TryDlopenCUDALibraries" in word]
+status = ctypes.c_size_t()
+ctypes.PyDLL(path)[name.split("@")[0]](ctypes.byref(status))
+print("loaded" if status.value in (0, 1) else "not loaded")"#;
+    cluster.admin(&format!("cat >/opt/ask.py <<'END'\n{ask}\nEND"));
+    let job = |option: &str| {
+        cluster.job(&format!("srun --gres=gpu:1 {option} {}/bin/python /opt/ask.py", real("tensorflow")))
+    };
+    job("--gpu-preflight=warn")
+        .printed(&["not loaded"])
+        .told(&["error[library-missing]"])
+        .says("libnvinfer is optional");
+    job("").printed(&["loaded"]).told(&["fixed[library-missing]"]);
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn condas_cpu_torch_is_noticed_after_activation() {
+    let cluster = start!(Site::new());
+    let activate = format!(". {}/bin/activate {}", real("jupyter"), real("torch-cpu"));
+    let job = cluster.batch("--gres=gpu:1", &format!("{activate}; python -c \"import torch; {UNTIL_TOLD}\""));
+    job.succeeded().told(&["warning[framework-cpu-only]"]).says("torch 2.10.0 is a CPU build");
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn r_is_judged_by_its_variables_or_by_what_it_has_loaded() {
+    let cluster = start!(Site::new());
+    let (rscript, python) = (format!("{}/bin/Rscript", real("r")), format!("{}/bin/python", real("torch-cpu")));
+    let load = format!("library(reticulate)\ntorch <- import(\"torch\")\npy_run_string(\"{UNTIL_TOLD}\")");
+    cluster.admin(&format!("cat >/opt/plain.R <<'END'\n{load}\nEND\necho 'Sys.setenv(RETICULATE_PYTHON = \"{python}\")' | cat - /opt/plain.R >/opt/own.R"));
+    let check = cluster
+        .job(&format!("RETICULATE_PYTHON={python} srun --gres=gpu:1 gpu-preflight check -- {rscript} /opt/plain.R"));
+    check.says("warning[framework-cpu-only]");
+    cluster.batch("--gres=gpu:1", &format!("{rscript} /opt/own.R")).succeeded().told(&["warning[framework-cpu-only]"]);
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn a_container_is_checked_from_outside_and_from_within() {
+    let cluster = start!(Site::new());
+    // Its Python and its torch are at paths that the host lacks, behind an absolute link.
+    cluster.admin(
+        r#"mkdir -p /opt/image/{usr/bin,inside,etc,tmp,proc,sys,dev,home,var/tmp,.singularity.d/{env,libs}}; cd /opt/image
+        ln -s usr/bin bin; ln -s usr/lib lib; ln -s usr/lib64 lib64; touch etc/{passwd,group}
+        lookalike torch /opt/torch 2.8.0 12.8 sm_80; mv /opt/torch inside/real; ln -s /inside/real inside/torch
+        python=$(realpath /usr/bin/python3); cp -a --parents /usr/bin/python3 $python /usr/lib/${python##*/} .; cp /bin/sh usr/bin
+        ldd $python /usr/lib/python3*/lib-dynload/_ctypes.*.so | grep -o '\s/lib[^ ]*' | sort -u | while read -r file; do cp -L --parents /usr$file .; done
+        echo 'export LD_LIBRARY_PATH=/.singularity.d/libs' >.singularity.d/env/99-base.sh"#,
+    );
+    let path = format!("PATH=$PATH:{}/bin:/sbin", real("apptainer"));
+    let exec = |option: &str, stay: &str| {
+        format!("apptainer exec {option} /opt/image /inside/torch/bin/python -c \"import torch; {stay}\"")
+    };
+    let job = cluster.batch("--gres=gpu:1", &format!("{path}; {}", exec("", UNTIL_TOLD)));
+    job.succeeded().told(&["warning[container-no-gpu]"]).says("in the container's /inside/real/lib/");
+    let stay = "import time; time.sleep(5)";
+    cluster
+        .job(&format!("{path}; srun --gres=gpu:1 {}", exec("", stay)))
+        .succeeded()
+        .told(&["warning[container-no-gpu]"]);
+    cluster.assert_quiet(&cluster.job(&format!("{path}; srun --gres=gpu:1 {}", exec("--nv", stay))));
+    cluster.admin(
+        "mkdir /etc/gpu-preflight; echo findings.container-no-gpu.repair = true >/etc/gpu-preflight/config.toml",
+    );
+    cluster
+        .job(&format!("{path}; srun --gres=gpu:1 {}", exec("", stay)))
+        .succeeded()
+        .told(&["fixed[container-no-gpu]"]);
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn a_kernel_is_checked_by_the_watcher_and_from_its_cell() {
+    let cluster = start!(with_jupyter());
+    let jupyter = real("jupyter");
+    install_unactivated(&cluster, &format!("{jupyter}/{PACKAGES}"));
+    let notebook = |before: &str, kernel: &str, stay: &str| {
+        let cells = format!("\"import tensorflow; {stay}\" '!gpu-preflight check'");
+        cluster
+            .batch("--gres=gpu:1", &format!("{before} PATH={jupyter}/bin:$PATH; python /opt/cells.py {kernel} {cells}"))
+    };
+    let direct = notebook("", "tf", UNTIL_TOLD);
+    direct.told(&["error[library-missing]"]).says("which runs this cell");
+    assert!(direct.stderr.contains("activation would set LD_LIBRARY_PATH"), "{direct}");
+
+    cluster.user("mkdir -p .conda; echo /opt/envs/tf >.conda/environments.txt");
+    cluster.admin("touch /opt/envs/tf/conda-meta/history");
+    let activated = notebook("", "conda-env-opt-tf-py", "import time; time.sleep(4)");
+    cluster.assert_quiet(activated.says("ok on gpu01").says("tensorflow 2.11.1"));
+
+    cluster.admin("rm /opt/envs/tf/lib/libcudnn.so.8; lookalike libraries /opt/cudnn libcudnn.so.9");
+    let load = module(&cluster, "cudnn/9", "LD_LIBRARY_PATH", "/opt/cudnn");
+    let job = notebook(&load, "conda-env-opt-tf-py", UNTIL_TOLD);
+    let now = job.told(&["error[library-missing]"]).stdout.split_once("Now:").unwrap_or_else(|| panic!("{job}")).1;
+    for text in ["cannot load libcudnn.so.8", "libcudnn.so.9, which is another version", "libnvinfer is optional"] {
+        assert!(now.contains(text) && job.stderr.contains(text), "no `{text}` in {job}");
+    }
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn run_works_as_the_first_words_of_a_kernel() {
+    let (jupyter, tensorflow) = (real("jupyter"), real("tensorflow"));
+    let spec = format!(
+        r#"{{"argv": ["gpu-preflight", "run", "--", "{tensorflow}/bin/python", "-m", "ipykernel_launcher", "-f", "{{connection_file}}"],
+            "display_name": "tf", "language": "python", "env": {{"PYTHONPATH": "{jupyter}/{PACKAGES}"}}}}"#
+    );
+    let cluster = start!(with_jupyter().file("/usr/share/jupyter/kernels/tf/kernel.json", spec));
+    let cell = "import ctypes; print(ctypes.CDLL('libcudnn.so.8').cudnnGetVersion())";
+    let job = cluster.batch("--gres=gpu:1", &format!("PATH={jupyter}/bin:$PATH; python /opt/cells.py tf \"{cell}\""));
+    job.printed(&["8907"]).told(&["fixed[library-missing]"]);
+}
