@@ -1,6 +1,6 @@
 # The tests that need real frameworks, Jupyter and Apptainer. tests/real/fetch installs those once, outside the repository.
 
-TO_RUN += lmod python3-venv
+TO_RUN += libpython3-dev lmod python3-venv time
 
 .PHONY: real-packages test-real
 real-packages: packages

@@ -73,3 +73,14 @@ int slurm_spank_job_prolog(spank_t spank, int count, char **words)
 	}
 	return start_watch();
 }
+
+int slurm_spank_task_exit(spank_t spank, int count, char **words)
+{
+	FILE *log = IS_AFTER ? fopen("/var/log/stopwatch-exit", "a") : NULL;
+
+	if (log) {
+		fprintf(log, "exit %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
+		fclose(log);
+	}
+	return start_watch();
+}

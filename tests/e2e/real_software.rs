@@ -54,7 +54,7 @@ fn each_framework_is_read_and_held_to_the_driver_and_the_gpu() {
     let jax = cluster.job(&checking("jax"));
     jax.says("jax 0.10.2 needs CUDA 13").says("CUDA 13 starts at 7.5").says("cannot load libcudart.so.13");
     let others = cluster.job(&checking("others"));
-    others.says("cupy 14.2.0, built for CUDA 13 ").says("tensorflow 2.18.0, a CPU build");
+    others.says("cupy 14.2.0, built for CUDA 13 ");
     others.says("onnxruntime 1.32.0, built for CUDA 13.0 with sm_75 sm_80 sm_86 sm_89 sm_90a sm_120a");
     cluster.job(&checking("torch-cuda12")).succeeded().says("ok on gpu01").says("torch 2.5.1, built for CUDA 12.4");
 }
@@ -79,8 +79,8 @@ fn torch_is_quiet_when_healthy_and_gets_its_own_nvjitlink_back() {
 fn tensorflow_loads_its_libraries_once_their_folders_are_added() {
     let cluster = start!(Site::new());
     // TensorFlow's own verdict on its libraries, which it would otherwise reach only with a real GPU.
-    let ask = r#"import tensorflow, ctypes, subprocess, sys
-path = tensorflow.__path__[0] + "/libtensorflow_framework.so.2"
+    let ask = r#"import tensorflow, ctypes, os, subprocess
+path = os.path.dirname(tensorflow.__file__) + "/libtensorflow_framework.so.2"
 [name] = [word for word in subprocess.check_output(["nm", "-D", path], text=True).split() if "TryDlopenCUDALibraries" in word]
 status = ctypes.c_size_t()
 ctypes.PyDLL(path)[name.split("@")[0]](ctypes.byref(status))
@@ -109,13 +109,17 @@ fn condas_cpu_torch_is_noticed_after_activation() {
 #[ignore = "needs real packages"]
 fn r_is_judged_by_its_variables_or_by_what_it_has_loaded() {
     let cluster = start!(Site::new());
-    let (rscript, python) = (format!("{}/bin/Rscript", real("r")), format!("{}/bin/python", real("torch-cpu")));
-    let load = format!("library(reticulate)\ntorch <- import(\"torch\")\npy_run_string(\"{UNTIL_TOLD}\")");
+    let (rscript, python) = (format!("{}/bin/Rscript", real("r")), format!("{}/bin/python", real("tensorflow-cpu")));
+    let load = format!("library(reticulate)\ntf <- import(\"tensorflow\")\npy_run_string(\"{UNTIL_TOLD}\")");
     cluster.admin(&format!("cat >/opt/plain.R <<'END'\n{load}\nEND\necho 'Sys.setenv(RETICULATE_PYTHON = \"{python}\")' | cat - /opt/plain.R >/opt/own.R"));
     let check = cluster
         .job(&format!("RETICULATE_PYTHON={python} srun --gres=gpu:1 gpu-preflight check -- {rscript} /opt/plain.R"));
-    check.says("warning[framework-cpu-only]");
-    cluster.batch("--gres=gpu:1", &format!("{rscript} /opt/own.R")).succeeded().told(&["warning[framework-cpu-only]"]);
+    check.says("warning[framework-cpu-only] on gpu01: tensorflow 2.18.0 is a CPU build");
+    // Should that Python not do, reticulate would download one of its own.
+    cluster
+        .batch("--gres=gpu:1", &format!("RETICULATE_USE_MANAGED_VENV=no {rscript} /opt/own.R"))
+        .succeeded()
+        .told(&["warning[framework-cpu-only]"]);
 }
 
 #[test]
@@ -129,7 +133,7 @@ fn a_container_is_checked_from_outside_and_from_within() {
         lookalike torch /opt/torch 2.8.0 12.8 sm_80; mv /opt/torch inside/real; ln -s /inside/real inside/torch
         python=$(realpath /usr/bin/python3); cp -a --parents /usr/bin/python3 $python /usr/lib/${python##*/} .; cp /bin/sh usr/bin
         ldd $python /usr/lib/python3*/lib-dynload/_ctypes.*.so | grep -o '\s/lib[^ ]*' | sort -u | while read -r file; do cp -L --parents /usr$file .; done
-        echo 'export LD_LIBRARY_PATH=/.singularity.d/libs' >.singularity.d/env/99-base.sh"#,
+        echo 'export LD_LIBRARY_PATH=/.singularity.d/libs' >.singularity.d/env/99-base.sh; chmod -R a+rX ."#,
     );
     let path = format!("PATH=$PATH:{}/bin:/sbin", real("apptainer"));
     let exec = |option: &str, stay: &str| {

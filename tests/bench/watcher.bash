@@ -1,0 +1,31 @@
+# shellcheck shell=bash disable=SC2034,SC2154,SC2016 # `run` sets and reads the variables, and the jobs expand theirs.
+# What the watcher costs beside a real torch with eight workers, how soon it speaks, and what it adds to a step's end.
+
+"$here/../real/fetch" torch-cuda12
+job='
+  "$1" -c "import os, time, torch; open(\"loaded\", \"w\"); any(os.fork() == 0 for _ in range(8)); time.sleep(45)" &
+  until [[ -e loaded ]]; do sleep 0.1; done
+  sleep 8
+  watcher=$(pgrep --full "^gpu-preflight part watcher")
+  busy() { awk "{ sum += \$1 } END { printf \"%.0f\", sum }" /proc/$watcher/task/*/schedstat; }
+  before=$(busy); sleep 30
+  echo "busy $(($(busy) - before))"
+  awk "/VmHWM/ { print \"memory\", \$2 }" /proc/$watcher/status
+  lookalike torch /tmp/cpu 2.4.0 cpu; wait; sleep 3
+  /tmp/cpu/bin/python -c "
+import time, torch
+start = time.time()
+while \"cpu-only\" not in open(\"/tmp/told\").read() and time.time() < start + 60: time.sleep(0.02)
+print(\"delay\", time.time() - start)"'
+samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=/tmp/told bash -ec "$job" job \
+  "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/torch-cuda12/bin/python")
+judge "the watcher's share of a core" "$(median busy) / 30e9 * 100" % 0.1 "over 30 s, 11 processes"
+judge "the watcher's peak memory" "$(median memory) / 1024" MB 10 "after checking torch"
+judge "from an import to its finding" "$(median delay)" s 5 "a minute into the step"
+
+for tracking in task linuxproc; do
+  samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" --site "$here/$tracking" bash -ec '
+    as-user researcher salloc --quiet --gres=gpu:1 bash -ec "for _ in {1..15}; do srun sleep 1.3; done" >/dev/null
+    cat /lab/log/gpu01/stopwatch-exit')
+  judge "a watched step's end, proctrack/${tracking/task/cgroup}" "$(median exit) / 1000" ms 5 "the whole hook, median of 15"
+done
