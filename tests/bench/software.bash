@@ -18,7 +18,7 @@ job='
 for trial in "torch-cuda12 import torch; torch.cuda.is_available()" \
   "tensorflow import tensorflow; tensorflow.config.list_physical_devices()"; do
   name=${trial%% *}
-  samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 bash -c "$job" job \
+  samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=/dev/null bash -c "$job" job \
     "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/$name/bin/python" "${trial#* }")
   check=$(median check) import=$(median import)
   judge "check of $name" "$check / 1000" ms 15 "median of 100"

@@ -95,6 +95,29 @@ int cuDeviceGetUuid(unsigned char uuid[16], int device)
 	return SUCCESS;
 }
 
+/* The calls that TensorFlow makes before it lists a GPU. */
+int cuDeviceGetAttribute(int *value, int attribute, int device)
+{
+	enum { MULTIPROCESSORS = 16, MAJOR_CAPABILITY = 75, MINOR_CAPABILITY = 76 };
+
+	*value = attribute == MAJOR_CAPABILITY ? visible[device]->major_capability :
+		 attribute == MINOR_CAPABILITY ? visible[device]->minor_capability :
+		 attribute == MULTIPROCESSORS ? 108 : 1024;
+	return SUCCESS;
+}
+
+int cuDeviceGetName(char *name, int size, int device)
+{
+	snprintf(name, size, "%s", visible[device]->name);
+	return SUCCESS;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device)
+{
+	*bytes = (size_t)80 << 30;
+	return SUCCESS;
+}
+
 int cuGetErrorName(int status, const char **name)
 {
 	*name = status == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" :

@@ -76,24 +76,16 @@ fn torch_is_quiet_when_healthy_and_gets_its_own_nvjitlink_back() {
 
 #[test]
 #[ignore = "needs real packages"]
-fn tensorflow_loads_its_libraries_once_their_folders_are_added() {
+fn tensorflow_lists_its_gpu_once_its_folders_are_added() {
     let cluster = start!(Site::new());
-    // TensorFlow's own verdict on its libraries, which it would otherwise reach only with a real GPU.
-    let ask = r#"import tensorflow, ctypes, os, subprocess
-path = os.path.dirname(tensorflow.__file__) + "/libtensorflow_framework.so.2"
-[name] = [word for word in subprocess.check_output(["nm", "-D", path], text=True).split() if "TryDlopenCUDALibraries" in word]
-status = ctypes.c_size_t()
-ctypes.PyDLL(path)[name.split("@")[0]](ctypes.byref(status))
-print("loaded" if status.value in (0, 1) else "not loaded")"#;
-    cluster.admin(&format!("cat >/opt/ask.py <<'END'\n{ask}\nEND"));
+    cluster.admin(
+        r#"printf 'import tensorflow\nprint(len(tensorflow.config.list_physical_devices("GPU")))' >/opt/ask.py"#,
+    );
     let job = |option: &str| {
         cluster.job(&format!("srun --gres=gpu:1 {option} {}/bin/python /opt/ask.py", real("tensorflow")))
     };
-    job("--gpu-preflight=warn")
-        .printed(&["not loaded"])
-        .told(&["error[library-missing]"])
-        .says("libnvinfer is optional");
-    job("").printed(&["loaded"]).told(&["fixed[library-missing]"]);
+    job("--gpu-preflight=warn").printed(&["0"]).told(&["error[library-missing]"]).says("libnvinfer is optional");
+    job("").printed(&["1"]).told(&["fixed[library-missing]"]);
 }
 
 #[test]

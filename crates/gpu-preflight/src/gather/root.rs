@@ -3,6 +3,7 @@
 use std::{
     ffi::OsString,
     fs, io,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -62,6 +63,11 @@ impl Root {
 
     pub fn exists(&self, path: &Path) -> bool {
         self.host(path).is_ok_and(|path| path.exists())
+    }
+
+    /// Equal for two paths of one file.
+    pub fn identity(&self, path: &Path) -> Option<(u64, u64)> {
+        self.host(path).and_then(fs::metadata).ok().map(|status| (status.dev(), status.ino()))
     }
 
     pub fn bytes(&self, path: &str) -> Vec<u8> {

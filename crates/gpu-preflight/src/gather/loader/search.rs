@@ -1,7 +1,8 @@
 //! Where the loader looks for one library, in order.
 
 use std::{
-    cell::OnceCell,
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
     ffi::{OsStr, OsString},
     io::ErrorKind,
     os::unix::ffi::{OsStrExt, OsStringExt},
@@ -24,6 +25,8 @@ pub struct Search {
     interpreter: Option<PathBuf>,
     library_path: Option<OsString>,
     cache: OnceCell<Vec<u8>>,
+    /// Whether each folder has `glibc-hwcaps`. A wheel's search path is walked for every one of its libraries.
+    tuned: RefCell<HashMap<OsString, bool>>,
 }
 
 type Found = Result<Option<Elf>, String>;
@@ -41,7 +44,14 @@ impl Search {
         environment: &Environment,
     ) -> Self {
         let library_path = environment.get("LD_LIBRARY_PATH").filter(|path| !path.is_empty()).map(OsStr::to_owned);
-        Self { root: root.clone(), architecture, interpreter, library_path, cache: OnceCell::new() }
+        Self {
+            root: root.clone(),
+            architecture,
+            interpreter,
+            library_path,
+            cache: OnceCell::new(),
+            tuned: RefCell::default(),
+        }
     }
 
     /// `chain` is the object that needs `name`, then the one that loaded that, and so on to the program.
@@ -71,7 +81,8 @@ impl Search {
 
     fn in_folder(&self, folder: &Path, name: &OsStr) -> Found {
         let tuned = folder.join("glibc-hwcaps");
-        let levels = if self.root.exists(&tuned) { cpu_levels() } else { Vec::new() };
+        let is_tuned = *self.tuned.borrow_mut().entry(folder.into()).or_insert_with(|| self.root.exists(&tuned));
+        let levels = if is_tuned { cpu_levels() } else { Vec::new() };
         let folders = levels.into_iter().map(|level| tuned.join(level)).chain([folder.to_owned()]);
         first(folders.map(|folder| self.open(&folder.join(name))))
     }

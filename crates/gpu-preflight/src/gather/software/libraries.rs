@@ -51,10 +51,14 @@ pub fn resolve(scene: &Scene, python: Option<&Python>, installed: &mut Installed
         installed.build.missing.push(Missing { soname: soname.to_owned(), nearest });
     }
     if let Some(python) = python.filter(|_| !installed.guards_libraries) {
+        let own_folders: Vec<_> = own.iter().filter_map(|folder| scene.root.identity(folder)).collect();
+        let is_own = |path: &Path| {
+            path.parent().and_then(|up| scene.root.identity(up)).is_some_and(|up| own_folders.contains(&up))
+        };
         for object in &loader.objects {
             let soname = object.name.to_str().filter(|name| is_toolkit_library(name) && scene.mapped(name).is_none());
-            let Some(own) = soname.and_then(own_copy) else { continue };
-            if installed.build.shadowed.is_none() && scene.root.real(&own).ok() != scene.root.real(&object.path).ok() {
+            let Some(own) = soname.filter(|_| !is_own(&object.path)).and_then(own_copy) else { continue };
+            if installed.build.shadowed.is_none() && scene.root.identity(&own) != scene.root.identity(&object.path) {
                 installed.build.shadowed = shadowed(python, &loader, object, &own).map_err(text)?;
             }
         }
