@@ -12,6 +12,7 @@ mod srun;
 mod stepd;
 mod task;
 mod version;
+mod watcher;
 
 use std::{
     ffi::{c_char, c_int},

@@ -13,6 +13,7 @@ mod report;
 mod run;
 mod selector;
 mod task_prolog;
+mod watcher;
 
 use std::{
     env,
@@ -63,6 +64,7 @@ pub fn run() -> ExitCode {
         ("part", "manual") => manual::run(Command::command(), word(3).as_ref()),
         ("part", "nvml") => nvml::run(),
         ("part", "selector") => selector::run(),
+        ("part", "watcher") => watcher::run(&word(3)),
         ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
             .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
             .map(|()| false),
