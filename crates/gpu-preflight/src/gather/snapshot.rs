@@ -6,7 +6,7 @@ use wire::{state::JobFolder, step::Step};
 
 use super::{devices, driver};
 use crate::model::{
-    devices::Card,
+    
     facts::Facts,
     health::{GpuHealth, Snapshot},
     setup::Entry,
@@ -52,9 +52,4 @@ pub fn apply(Snapshot { cards, order, mut health, .. }: Snapshot, facts: &mut Fa
     }
     facts.cards = Some(cards).filter(|cards| !cards.is_empty());
     facts.health = Some(health);
-}
-
-#[allow(dead_code)]
-pub fn cards(step: &Step) -> Option<Vec<Card>> {
-    load(step).map(|snapshot| snapshot.cards).filter(|cards| !cards.is_empty())
 }

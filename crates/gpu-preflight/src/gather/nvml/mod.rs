@@ -5,16 +5,16 @@ mod holder;
 
 use std::{
     path::Path,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
 use wire::child::{Failure, Program};
 
 pub use self::examine::examine;
-use super::{devices, driver};
+
 use crate::model::{
-    devices::Card,
+    
     facts::{Allocation, Facts},
     health::{Driver, GpuHealth, Health, Target},
 };
@@ -93,15 +93,4 @@ pub fn complete(facts: &mut Facts, limit: Duration) {
         health.gpus.extend(gone.filter(|gpu| gpu.lost.is_some() && gpu.target.address.is_none()));
         facts.health = Some(health);
     }
-}
-
-/// The node's cards, with the compute capability of those that this process can reach.
-#[allow(dead_code)]
-pub fn cards(limit: Duration) -> Result<Vec<Card>, String> {
-    let (start, devices) = (Instant::now(), devices::scan());
-    let mut cards = driver::cards(&devices.addresses, limit)?;
-    let reachable = devices.reachable();
-    let targets = cards.iter().filter(|card| reachable.contains(&card.minor)).map(Target::of).collect();
-    ask(targets, limit.saturating_sub(start.elapsed())).complete(&mut cards);
-    Ok(cards)
 }
