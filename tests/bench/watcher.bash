@@ -15,9 +15,9 @@ job='
   /tmp/cpu/bin/python -c "
 import time, torch
 start = time.time()
-while \"cpu-only\" not in open(\"/tmp/told\").read() and time.time() < start + 60: time.sleep(0.02)
+while \"cpu-only\" not in open(\"told\").read() and time.time() < start + 60: time.sleep(0.02)
 print(\"delay\", time.time() - start)"'
-samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=/tmp/told bash -ec "$job" job \
+samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=told bash -ec "$job" job \
   "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/torch-cuda12/bin/python")
 judge "the watcher's share of a core" "$(median busy) / 30e9 * 100" % 0.1 "over 30 s, 11 processes"
 judge "the watcher's peak memory" "$(median memory) / 1024" MB 10 "after checking torch"
