@@ -93,3 +93,15 @@ fn check_on_a_login_node_says_which_types_work() {
     cluster.admin("rm /usr/lib/*/slurm-wlm/mpi_pmix.so");
     check("hello.py").says("works with --mpi=pmix (which this Slurm lacks)");
 }
+
+#[test]
+fn a_bare_name_in_the_working_folder_is_found_and_a_hidden_node_list_left_alone() {
+    let cluster = start!(Site::two_nodes().plugin("optional", "mode=strict"));
+    cluster.job("cp /opt/lab/bin/hello-openmpi solver; srun -N2 solver").printed(&["rank 0 of 2", "rank 1 of 2"]);
+    cluster.job("srun --mpi=none --gpu-preflight=off printenv SLURM_GPU_PREFLIGHT_MPI").printed(&[]);
+    for pmi in ["", "--mpi=none"] {
+        cluster.assert_quiet(
+            cluster.job(&format!("srun -N2 {pmi} env -u SLURM_NODELIST ./solver")).printed(&["rank 0 of 1"; 2]),
+        );
+    }
+}

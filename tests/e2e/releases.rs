@@ -29,7 +29,8 @@ fn the_same_build_passes_the_core_cases_on_newer_releases() {
 #[test]
 fn and_on_slurm_26_05_with_cgroup_v2() {
     if can_run() {
-        run_elsewhere(Some("26.05"), Cgroups::V2, &CORE[..5]).unwrap_or_else(|failure| panic!("{failure}"));
+        let tests = [&CORE[..5], &["--include-ignored", "releases::a_step_that_waits"]].concat();
+        run_elsewhere(Some("26.05"), Cgroups::V2, &tests).unwrap_or_else(|failure| panic!("{failure}"));
     }
 }
 
@@ -81,4 +82,11 @@ fn without_version_matching_only_the_release_of_the_headers_loads_it() {
     let site = || Site::new().keeping_masks().file("/usr/lib/gpu-preflight/libgpu_preflight.so", &plugin);
     start!(site()).job(JOB).printed(&["0"]);
     start!(site().release("24.11")).job(JOB).succeeded().printed(&["3"]).says("Incompatible");
+}
+
+#[test]
+#[ignore = "it needs Slurm 26.05 and cgroup v2, where the core cases run it"]
+fn a_step_that_waits_for_its_children_does_not_wait_for_the_watcher() {
+    let cluster = start!(Site::new());
+    cluster.assert_quiet(cluster.job("timeout 100 srun --gres=gpu:1 --wait-for-children echo ran").printed(&["ran"]));
 }

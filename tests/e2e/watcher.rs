@@ -45,7 +45,7 @@ fn a_mask_that_the_script_sets_is_told_and_a_launchers_masks_are_not() {
 
     let worker = format!("/opt/gpu/bin/python -c 'import torch; {A_WHILE}'");
     let script = format!(
-        "for mask in 0 1 ''; do CUDA_VISIBLE_DEVICES=$mask {worker} & done; CUDA_VISIBLE_DEVICES=7 sleep 5; wait"
+        "for mask in 0 1 '' NoDevFiles; do CUDA_VISIBLE_DEVICES=$mask {worker} & done; CUDA_VISIBLE_DEVICES=7 sleep 5; wait"
     );
     cluster.assert_quiet(&cluster.batch("--gres=gpu:2", &script));
     cluster.assert_quiet(&cluster.job(&format!("srun -n2 --gpus-per-task=1 {worker}")));
@@ -67,6 +67,9 @@ fn helpers_and_libraries_that_are_already_loaded_are_left_alone() {
         ),
         format!(
             "/opt/tf/bin/python -c 'import ctypes, glob; list(map(ctypes.CDLL, glob.glob(\"/opt/cuda/*\"))); import tensorflow; {A_WHILE}'"
+        ),
+        format!(
+            "/opt/both/bin/python -c 'import torch; {A_WHILE}'; /opt/cpu/bin/python -c 'import tensorflow; {A_WHILE}'"
         ),
         "/opt/cpu/bin/python /opt/tensorboard".to_owned(),
     ] {

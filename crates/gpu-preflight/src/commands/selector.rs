@@ -17,6 +17,7 @@ use crate::{
     checks::pmi,
     gather::{self, slurm::Files, srun::Srun},
     model::{
+        config::Config,
         environment::Environment,
         finding::Finding,
         mpi::{CHOICE, Choice, Pmi, TYPE},
@@ -51,7 +52,15 @@ fn answer(request: &Request) -> Reply {
     let chosen = flag.or(inherited.clone().filter(|_| !is_ours));
 
     if chosen.as_deref().and_then(Pmi::of_type) == Some(Pmi::None) {
-        reply.edits.push(edit(CHOICE, Some(Choice::NoneOnPurpose.to_string())));
+        let option = srun.and_then(|srun| srun.option().ok()?);
+        // A partition may have a mode of its own, and only a node knows which the job gets.
+        let is_off = |config: Config| {
+            config.partitions.is_empty()
+                && Policy::new(config, Some(&Step { option, ..request.step.clone() })).mode == Mode::Off
+        };
+        if !gather::config::load(request.step.config.as_deref(), &request.step.slurm_conf).map_or(true, is_off) {
+            reply.edits.push(edit(CHOICE, Some(Choice::NoneOnPurpose.to_string())));
+        }
     } else if let Some((finding, old, new)) =
         srun.filter(|_| chosen.is_none()).and_then(|srun| select(&srun, &request.step, inherited))
     {

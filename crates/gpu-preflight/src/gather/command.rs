@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::unistd::{AccessFlags, access};
 use wire::file::open_regular;
 
 use crate::model::environment::Environment;
@@ -28,7 +29,9 @@ pub struct Launch {
 pub fn resolve(command: &[OsString], environment: &Environment) -> Option<Launch> {
     let mut environment = environment.clone();
     let (name, arguments) = command.split_first()?;
-    let (mut executable, mut arguments) = (find(name, &environment)?, arguments.to_vec());
+    // What is not on the `PATH`, Slurm looks for in the working folder.
+    let (mut executable, mut arguments) =
+        (find(name, &environment).unwrap_or_else(|| Path::new(".").join(name)), arguments.to_vec());
     for _ in 0..MOST_HOPS {
         let mut start = Vec::new();
         open_regular(&executable).ok()?.take(LONGEST_SHEBANG).read_to_end(&mut start).ok()?;
@@ -39,9 +42,9 @@ pub fn resolve(command: &[OsString], environment: &Environment) -> Option<Launch
             return None;
         } else if executable.ends_with("env") {
             arguments = through_env(arguments, &mut environment)?;
-            executable = find(&arguments.remove(0), &environment)?;
+            executable = find_runnable(&arguments.remove(0), &environment)?;
         } else if let Some((name, rest)) = wrappers::wrapped(&executable, &arguments).and_then(<[_]>::split_first) {
-            (executable, arguments) = (find(name, &environment)?, rest.to_vec());
+            (executable, arguments) = (find_runnable(name, &environment)?, rest.to_vec());
         } else {
             return Some(Launch { executable, arguments, environment });
         }
@@ -51,13 +54,22 @@ pub fn resolve(command: &[OsString], environment: &Environment) -> Option<Launch
 
 /// The first match in `PATH` that is not a folder, which is Slurm's rule.
 pub fn find(name: &OsStr, environment: &Environment) -> Option<PathBuf> {
+    search(name, environment, |_| true)
+}
+
+/// The first that may be executed, which is the rule of `execvp`.
+fn find_runnable(name: &OsStr, environment: &Environment) -> Option<PathBuf> {
+    search(name, environment, |file| access(file, AccessFlags::X_OK).is_ok())
+}
+
+fn search(name: &OsStr, environment: &Environment, will_do: fn(&Path) -> bool) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(name.into());
     }
     let path = environment.get("PATH").unwrap_or(OsStr::new("/bin:/usr/bin"));
     std::env::split_paths(path)
         .map(|folder| folder.join(name))
-        .find(|file| file.metadata().is_ok_and(|status| !status.is_dir()))
+        .find(|file| file.metadata().is_ok_and(|status| !status.is_dir()) && will_do(file))
 }
 
 /// The interpreter, and the one argument that the rest of the line makes.
@@ -105,7 +117,7 @@ fn through_env(mut words: Vec<OsString>, environment: &mut Environment) -> Optio
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::{fs, os::unix::fs::PermissionsExt};
 
     use super::*;
 
@@ -130,7 +142,9 @@ mod tests {
             ("text", "0 ./a\n1 ./b\n".to_owned()),
         ] {
             fs::write(folder.join(name), text).unwrap();
+            fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o755)).unwrap();
         }
+        fs::write(folder.join("cat"), "#!/bin/sh\n").unwrap();
         let ran = |name: &str, a: Option<&str>| Some((name.to_owned(), a.map(str::to_owned)));
         assert_eq!(outcome(folder, &["plain"]), ran("sh", Some("1")));
         assert_eq!(outcome(folder, &["by-env"]), ran("bash", Some("1")));

@@ -43,7 +43,11 @@ mod tests {
     #[test]
     fn a_probe_that_hangs_or_panics_holds_up_no_later_one() {
         let quick = || within(Duration::MAX, "", || Ok(7));
-        let hang = || -> Result<(), String> { loop { thread::park() } };
+        let hang = || -> Result<(), String> {
+            loop {
+                thread::park()
+            }
+        };
         assert_eq!(quick(), Ok(7));
         assert_eq!(within(Duration::from_millis(10), "it", hang).unwrap_err(), "it timed out after 10 ms");
         assert_eq!(quick(), Ok(7));

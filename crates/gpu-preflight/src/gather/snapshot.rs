@@ -6,7 +6,6 @@ use wire::{state::JobFolder, step::Step};
 
 use super::{devices, driver};
 use crate::model::{
-    
     facts::Facts,
     health::{GpuHealth, Snapshot},
     setup::Entry,

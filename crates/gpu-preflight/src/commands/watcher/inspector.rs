@@ -62,6 +62,8 @@ pub struct Inspector<'a> {
     told: HashSet<String>,
     hasher: RandomState,
     timeouts: usize,
+    /// Some process of the step could use the GPU, so one that cannot may be doing other work.
+    had_gpu_user: bool,
 }
 
 impl<'a> Inspector<'a> {
@@ -69,14 +71,15 @@ impl<'a> Inspector<'a> {
         policy.option.deep = false;
         let (step, environment) = (request.step, Environment::new(request.environment));
         let (seen, told, hasher) = Default::default();
-        Self { step, environment, policy, say, seen, told, hasher, timeouts: 0 }
+        Self { step, environment, policy, say, seen, told, hasher, timeouts: 0, had_gpu_user: false }
     }
 
     pub fn consider(&mut self, sweep: &Sweep, roster: &Roster) {
         self.seen.retain(|pid, _| roster.holds(*pid));
         sweep.due.iter().for_each(|pid| self.look_at(*pid));
 
-        let has_gpu_user = roster.has_srun() || self.seen.values().any(|seen| seen.can_use_gpu);
+        self.had_gpu_user |= self.seen.values().any(|seen| seen.can_use_gpu);
+        let has_gpu_user = self.had_gpu_user || roster.has_srun();
         let mut findings = Vec::new();
         for (pid, seen) in &mut self.seen {
             seen.untold.retain(|finding| finding.code != Code::FrameworkCpuOnly || !has_gpu_user);
@@ -115,7 +118,10 @@ impl<'a> Inspector<'a> {
             may_load_nvml: false,
             patience: PATIENCE,
         };
-        let has_new_mask = mask != self.environment.get(mask::VARIABLE) && !process.holds_gpu;
+        // Launchers hide the GPUs from a worker with these words too.
+        let is_hidden =
+            mask.is_some_and(|mask| ["NoDevFiles", "none", "void"].iter().any(|word| mask.eq_ignore_ascii_case(word)));
+        let has_new_mask = mask != self.environment.get(mask::VARIABLE) && !process.holds_gpu && !is_hidden;
         let start = Instant::now();
         let outcome = pipeline::run(&subject, &Target::Process(Box::new(process), Scope::Used), &self.policy, false);
         self.timeouts += usize::from(start.elapsed() >= PATIENCE / 4 && outcome.facts.software.is_none());

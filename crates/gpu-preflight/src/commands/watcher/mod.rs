@@ -6,7 +6,7 @@ mod inspector;
 mod roster;
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, IsTerminal, Read, Seek, Write},
     os::{
         fd::{AsFd, BorrowedFd, FromRawFd},
@@ -85,11 +85,23 @@ pub fn run(task: &str) -> Status {
     };
     thread::Builder::new().spawn(move || watch(request, task, &say)).map_err(|error| error.to_string())?;
 
-    while !is_readable_by(plugin.as_fd(), Instant::now() + Duration::from_secs(3600)) {}
+    // Under `srun --wait-for-children` a task ends only once its cgroup is empty, so we must not be the last in it.
+    let company = task_cgroup();
+    let is_alone =
+        || company.as_ref().is_some_and(|procs| fs::read_to_string(procs).is_ok_and(|pids| pids.lines().count() == 1));
+    let pause = if company.is_some() { TICK } else { Duration::from_secs(3600) };
+    while !is_alone() && !is_readable_by(plugin.as_fd(), Instant::now() + pause) {}
     alarm::set(1);
     let _ = (&*output).write_all(held.try_iter().collect::<String>().as_bytes());
     // SAFETY: nothing is left to flush. The socket closes only as the process goes, which is what the plugin waits for.
     unsafe { libc::_exit(0) }
+}
+
+/// The list of processes in our task's cgroup, on cgroup v2.
+fn task_cgroup() -> Option<String> {
+    let own = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let path = own.lines().find_map(|line| line.strip_prefix("0::")).filter(|path| path.contains("/task_"))?;
+    Some(format!("/sys/fs/cgroup{path}/cgroup.procs"))
 }
 
 fn watch(request: Request, task: u32, say: &dyn Fn(String)) -> Result<(), String> {

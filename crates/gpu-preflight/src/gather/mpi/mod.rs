@@ -30,7 +30,7 @@ use crate::model::{
 };
 
 /// A step is judged by these, so a wrapper that changes one hides what the program will see.
-const STEP_VARIABLES: [&str; 4] = [TYPE, "PMI_FD", "PMIX_RANK", "SLURM_STEP_ID"];
+const STEP_VARIABLES: [&str; 5] = [TYPE, "PMI_FD", "PMIX_RANK", "SLURM_STEP_ID", "SLURM_NODELIST"];
 
 fn text(error: std::io::Error) -> String {
     error.to_string()

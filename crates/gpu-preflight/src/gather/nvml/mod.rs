@@ -3,10 +3,7 @@
 mod examine;
 mod holder;
 
-use std::{
-    path::Path,
-    time::Duration,
-};
+use std::{path::Path, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use wire::child::{Failure, Program};
@@ -14,7 +11,6 @@ use wire::child::{Failure, Program};
 pub use self::examine::examine;
 
 use crate::model::{
-    
     facts::{Allocation, Facts},
     health::{Driver, GpuHealth, Health, Target},
 };

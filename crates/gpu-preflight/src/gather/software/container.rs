@@ -25,6 +25,9 @@ pub fn without_driver(launch: &Launch) -> Option<Container> {
     if !matches!(&**action, "exec" | "run" | "shell") || is_by_variable || words.iter().any(|word| has_sign(word)) {
         return None;
     }
+    if words.iter().skip_while(|word| *word != action).nth(1).is_none_or(|next| next == "--help" || next == "-h") {
+        return None;
+    }
     let on_purpose = words.iter().any(|word| word == "--no-nv");
     (on_purpose || !site_brings_driver(&launch.executable)?)
         .then(|| Container::WithoutDriver { runtime: runtime.to_owned(), on_purpose })
