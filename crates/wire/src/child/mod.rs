@@ -2,17 +2,19 @@
 //!
 //! `std::process::Command` will not do: it waits for the `exec`, which a hung file system never lets finish.
 
+mod spawn;
+
 use std::{
-    ffi::{CString, OsStr, c_char},
+    ffi::{CString, OsStr},
     fmt,
     fs::File,
     io::{self, Read, Seek, Write},
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
-    ptr, thread,
+    thread,
     time::{Duration, Instant},
 };
 
@@ -27,10 +29,11 @@ use nix::{
     unistd::Pid,
 };
 
+use self::spawn::{EXEC_FAILED, Plan};
+
 const LARGEST_OUTPUT: usize = 4 << 20;
 /// How long a killed child gets to go, before it is abandoned.
 const REAPING: Duration = Duration::from_millis(50);
-const EXEC_FAILED: i32 = 126;
 
 /// What the output so far amounts to.
 pub enum Progress {
@@ -125,7 +128,7 @@ impl Program {
         let errors = if self.keep_errors { writer.as_fd() } else { null.as_fd() };
         let mut descriptors = vec![input.as_fd(), writer.as_fd(), errors];
         descriptors.extend(self.extras.iter().map(AsFd::as_fd));
-        let child = self.fork(&descriptors, None)?;
+        let child = self.plan(&descriptors).start()?;
         drop(writer);
 
         let mut output = Vec::new();
@@ -169,8 +172,8 @@ impl Program {
     /// The same with several descriptors, numbered from 3.
     pub fn detach_with(&self, extras: &[BorrowedFd], cgroups: &[File], alarm: Duration) -> io::Result<()> {
         let (input, null) = (self.input_file()?, null()?);
-        let detached = Detached { cgroups, alarm: alarm.as_secs() as u32 };
-        let parent = self.fork(&[&[input.as_fd(), null.as_fd(), null.as_fd()], extras].concat(), Some(detached))?;
+        let descriptors = [&[input.as_fd(), null.as_fd(), null.as_fd()], extras].concat();
+        let parent = self.plan(&descriptors).start_detached(cgroups, alarm.as_secs() as u32)?;
         reap(parent, Instant::now() + Duration::from_secs(1));
         Ok(())
     }
@@ -183,91 +186,8 @@ impl Program {
         Ok(file)
     }
 
-    fn fork(&self, descriptors: &[BorrowedFd], detached: Option<Detached>) -> io::Result<Pid> {
-        let pointers = |strings: &[CString]| -> Vec<*const c_char> {
-            strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
-        };
-        let (arguments, environment) = (pointers(&self.arguments), pointers(&self.environment));
-        let mut descriptors: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-        // SAFETY: the child makes only system calls, on memory prepared above, and never returns.
-        unsafe {
-            match bare_fork() {
-                -1 => return Err(io::Error::last_os_error()),
-                0 => {}
-                child => return Ok(Pid::from_raw(child)),
-            }
-            match detached {
-                Some(detached) => detached.leave(),
-                None => _ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL),
-            }
-            libc::setsid();
-            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
-            keep_only(&mut descriptors);
-            reset_signals();
-            libc::execve(arguments[0], arguments.as_ptr(), environment.as_ptr());
-            libc::_exit(EXEC_FAILED)
-        }
-    }
-}
-
-struct Detached<'a> {
-    cgroups: &'a [File],
-    alarm: u32,
-}
-
-impl Detached<'_> {
-    /// Only for a forked child: it returns in a grandchild.
-    unsafe fn leave(&self) {
-        // SAFETY: plain system calls on open descriptors.
-        unsafe {
-            // Out of the caller's process group before the caller goes on, and perhaps is killed.
-            libc::setsid();
-            if bare_fork() != 0 {
-                libc::_exit(0);
-            }
-            libc::alarm(self.alarm);
-            if self.cgroups.iter().any(|procs| libc::write(procs.as_raw_fd(), c"0".as_ptr().cast(), 1) != 1) {
-                libc::_exit(EXEC_FAILED);
-            }
-        }
-    }
-}
-
-/// `fork` without the handlers that Slurm and its other plugins have registered, which take their locks.
-/// Until it execs, the child must make nothing but system calls.
-unsafe fn bare_fork() -> libc::pid_t {
-    let signal = libc::c_long::from(libc::SIGCHLD);
-    let (first, second) = if cfg!(target_arch = "s390x") { (0, signal) } else { (signal, 0) };
-    // SAFETY: with no flags and no new stack, clone is fork.
-    unsafe { libc::syscall(libc::SYS_clone, first, second, 0_usize, 0_usize, 0_usize) as libc::pid_t }
-}
-
-/// Renumbers `descriptors` from 0 and closes all others. Only for a forked child.
-unsafe fn keep_only(descriptors: &mut [RawFd]) {
-    let count = descriptors.len() as RawFd;
-    // SAFETY: the child owns all its descriptors, and nothing in it will use the closed ones.
-    unsafe {
-        for descriptor in descriptors.iter_mut() {
-            *descriptor = libc::fcntl(*descriptor, libc::F_DUPFD, count);
-        }
-        for (number, descriptor) in descriptors.iter().enumerate() {
-            if libc::dup2(*descriptor, number as RawFd) < 0 {
-                libc::_exit(EXEC_FAILED);
-            }
-        }
-        if libc::syscall(libc::SYS_close_range, count, u32::MAX, 0) != 0 {
-            // Kernels before 5.9. slurmstepd holds about three descriptors a task.
-            (count..4096).for_each(|descriptor| _ = libc::close(descriptor));
-        }
-    }
-}
-
-/// Undoes what slurmstepd blocks and ignores. Only for a forked child.
-unsafe fn reset_signals() {
-    // SAFETY: an all-zero sigset_t is the empty set, and the default action needs no handler.
-    unsafe {
-        (1..32).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
-        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), ptr::null_mut());
+    fn plan(&self, descriptors: &[BorrowedFd]) -> Plan {
+        Plan::new(&self.arguments, &self.environment, descriptors)
     }
 }
 
