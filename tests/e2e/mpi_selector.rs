@@ -2,7 +2,7 @@
 
 use crate::harness::{
     Site, codes,
-    mpi::{OPT_IN, RANKS, SINGLETONS, carrying, installed},
+    mpi::{OPT_IN, RANKS, SINGLETONS, installed},
 };
 
 const FIXED: [&str; 1] = ["fixed[pmi-mismatch]"];
@@ -96,8 +96,7 @@ fn a_selector_that_fails_changes_nothing() {
 fn newer_releases_get_the_type_if_they_have_its_plugin() {
     let (open_mpi, mpich) = (installed("openmpi-4.1.8"), installed("mpich-4.2.3"));
     for release in ["24.11", "26.05"] {
-        let site = Site::two_nodes().release(release).config(OPT_IN);
-        let cluster = start!(carrying(carrying(site, &open_mpi), &mpich));
+        let cluster = start!(Site::two_nodes().release(release).config(OPT_IN));
         cluster.job(&format!("srun -N2 {mpich}/hello")).printed(&RANKS).told(&["fixed[pmi-singletons]"]);
         let job = cluster.job(&format!(". {open_mpi}/module; srun -N2 {open_mpi}/hello"));
         if cluster.user("srun --mpi=pmix true").status == 0 {

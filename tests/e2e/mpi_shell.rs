@@ -2,7 +2,7 @@
 
 use crate::harness::{
     Cluster, Job, Site,
-    mpi::{OPT_IN, RANKS, carrying, installed},
+    mpi::{OPT_IN, RANKS, installed},
 };
 
 const ALONE: &str = "rank 0 of 1";
@@ -65,7 +65,7 @@ fn a_task_farm_keeps_its_step_ids_even_from_a_terminal() {
 #[test]
 fn in_a_batch_script_on_26_05_it_takes_run_or_the_sites_word() {
     let build = installed("openmpi-4.1.8");
-    let site = || carrying(Site::new().release("26.05"), &build);
+    let site = || Site::new().release("26.05");
     // Open MPI 4 will not start alone on a machine without an ssh to name.
     let script = |wrapper: &str| format!(". {build}/module; OMPI_MCA_plm_rsh_agent=false {wrapper} {build}/hello");
     let cluster = start!(site());

@@ -86,7 +86,7 @@ pub enum Cgroups {
 /// Runs the tests that `filters` pick again, on another Slurm release or cgroup version. `None` is this machine's Slurm.
 pub fn run_elsewhere(release: Option<&str>, cgroups: Cgroups, filters: &[&str]) -> Result<(), String> {
     // Some tests name their own release, and the guest cannot write.
-    for release in ["24.11", "26.05"] {
+    for release in ["slurm-24.11", "slurm-26.05"] {
         assert!(script("provision").arg(release).stdout(Stdio::null()).status().unwrap().success());
     }
     let is_emulated = cgroups == Cgroups::V2 && Path::new("/sys/fs/cgroup/devices").exists();

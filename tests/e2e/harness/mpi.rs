@@ -1,8 +1,8 @@
 //! The real MPI builds of tests/mpi/builds, and what their programs print.
 
-use std::{env, process::Command};
+use std::env;
 
-use super::{Site, can_run, script};
+use super::{can_run, script};
 
 pub const RANKS: [&str; 2] = ["rank 0 of 2", "rank 1 of 2"];
 pub const SINGLETONS: [&str; 2] = ["rank 0 of 1"; 2];
@@ -19,12 +19,4 @@ pub fn builds() -> impl Iterator<Item = &'static str> {
 pub fn installed(name: &str) -> String {
     assert!(!can_run() || script("../mpi/install").arg(name).status().unwrap().success(), "{name} was not installed");
     format!("{}/mpi/{name}", env::var("GPU_PREFLIGHT_CACHE").unwrap_or("/var/cache/gpu-preflight-tests".into()))
-}
-
-/// The tree of another release does not see this machine's files, so it gets a copy of `folder`.
-pub fn carrying(site: Site, folder: &str) -> Site {
-    let mut copy = Command::new("cp");
-    copy.current_dir("/").args(["-a", "--parents", folder.trim_start_matches('/')]).arg(site.root());
-    assert!(!can_run() || copy.status().unwrap().success());
-    site
 }
