@@ -1,6 +1,6 @@
 //! From `clone` to `exec`. A child here makes nothing but system calls, on memory that was prepared for it.
 //!
-//! Neither way runs the fork handlers that Slurm and its other plugins have registered, which take their locks.
+//! It runs none of the fork handlers that Slurm and its other plugins have registered, which take their locks.
 
 use std::{
     ffi::{CString, c_char, c_int, c_void},
@@ -39,44 +39,48 @@ impl Plan {
         }
     }
 
-    /// Starts a child that dies with this thread. It shares our memory until its `exec`, since copying Slurm's page
-    /// tables would cost more than the check. We may abandon it before then, so its plan and stack are never freed.
+    /// Starts a child that dies with this thread.
     pub fn start(self) -> io::Result<Pid> {
-        extern "C" fn child(plan: *mut c_void) -> c_int {
-            // SAFETY: the plan was leaked for this child alone.
-            unsafe {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                (*plan.cast::<Plan>()).exec()
-            }
-        }
-        let stack = Box::leak(Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
-        // No handler of Slurm's may run in the child, on our memory.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-        let (top, plan) = (stack.as_mut_ptr_range().end, Box::into_raw(Box::new(self)));
-        // SAFETY: the child has a stack of its own. Of ours it writes only errno, and only when one of its calls fails.
-        let pid = Errno::result(unsafe { libc::clone(child, top.cast(), libc::CLONE_VM | libc::SIGCHLD, plan.cast()) });
-        let _ = mask.thread_set_mask();
-        Ok(Pid::from_raw(pid?))
+        // SAFETY: a plain system call, in the child.
+        self.in_child(|| _ = unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) })
     }
 
     /// Starts a grandchild in `cgroups`, with an alarm set. Gives the child in between, which ends at once.
-    pub fn start_detached(mut self, cgroups: &[File], alarm: u32) -> io::Result<Pid> {
-        // SAFETY: plain system calls on open descriptors, in children that never return.
-        unsafe {
-            if let child @ 1.. = Errno::result(bare_fork())? {
-                return Ok(Pid::from_raw(child));
-            }
+    pub fn start_detached(self, cgroups: &[File], alarm: u32) -> io::Result<Pid> {
+        let cgroups: Vec<RawFd> = cgroups.iter().map(AsRawFd::as_raw_fd).collect();
+        // SAFETY: plain system calls, on the child's own copies of the descriptors.
+        self.in_child(move || unsafe {
             // Out of the caller's process group before the caller goes on, and perhaps is killed.
             libc::setsid();
             if bare_fork() != 0 {
                 libc::_exit(0);
             }
             libc::alarm(alarm);
-            if cgroups.iter().any(|procs| libc::write(procs.as_raw_fd(), c"0".as_ptr().cast(), 1) != 1) {
+            if cgroups.iter().any(|procs| libc::write(*procs, c"0".as_ptr().cast(), 1) != 1) {
                 libc::_exit(EXEC_FAILED);
             }
-            self.exec()
+        })
+    }
+
+    /// Starts a child that calls `prepare` and then execs. Until then it shares our memory, since copying Slurm's page
+    /// tables would cost more than the check. We may abandon it, so its plan and stack are never freed.
+    fn in_child<F: Fn() + 'static>(self, prepare: F) -> io::Result<Pid> {
+        extern "C" fn child<F: Fn()>(work: *mut c_void) -> c_int {
+            // SAFETY: the pair was leaked for this child alone.
+            let (plan, prepare) = unsafe { &mut *work.cast::<(Plan, F)>() };
+            prepare();
+            // SAFETY: this is the child.
+            unsafe { plan.exec() }
         }
+        let stack = Box::leak(Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
+        // No handler of Slurm's may run in the child, on our memory.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+        let (top, work) = (stack.as_mut_ptr_range().end, Box::into_raw(Box::new((self, prepare))));
+        // SAFETY: the child has a stack of its own. Of ours it writes only errno, and only when one of its calls fails.
+        let pid = unsafe { libc::clone(child::<F>, top.cast(), libc::CLONE_VM | libc::SIGCHLD, work.cast()) };
+        let pid = Errno::result(pid);
+        let _ = mask.thread_set_mask();
+        Ok(Pid::from_raw(pid?))
     }
 
     /// Only for a child.

@@ -75,6 +75,7 @@ fn append(path: &str, depth: usize, all: &mut Vec<Place>) -> Result<(), String> 
 
 fn locate(named: &str, slurm: &Conf) -> PathBuf {
     let folders = match slurm.get("PluginDir") {
+        _ if named.starts_with('/') => Vec::new(),
         Some(folders) => folders.split(':').map(str::to_owned).collect(),
         None => PLUGIN_FOLDERS.map(matching).concat(),
     };
