@@ -5,6 +5,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use wire::{
     checker,
     exchange::{Once, Reply, Request},
@@ -30,7 +31,7 @@ pub fn check(spank: &Spank) {
         command: spank.command(),
         environment: spank.environment(),
     };
-    match checker::ask_with(&site.checker, &request, for_watcher.unwrap_or_default()) {
+    match cancellable(|| checker::ask_with(&site.checker, &request, for_watcher.unwrap_or_default())) {
         Ok(reply) if reply.stop => stop(running, &reply),
         Ok(reply) => match reply.edits.iter().find(|(name, value)| !spank.edit(name, value.as_deref())) {
             None => tell(running, &reply),
@@ -38,6 +39,20 @@ pub fn check(spank: &Spank) {
         },
         Err(cause) => trouble(running, &format!("not checked: {cause}")),
     }
+}
+
+/// Lets a cancellation end the task during `wait`, as it would end the program. On Slurm 24.11 the task still has
+/// slurmstepd's handlers here, which would swallow the signal and let the cancelled program start.
+fn cancellable<T>(wait: impl FnOnce() -> T) -> T {
+    // SAFETY: the default action needs no handler, and what is put back is what was there.
+    let set = |signal: Signal, action: &SigAction| unsafe { sigaction(signal, action) };
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    let before = [Signal::SIGTERM, Signal::SIGINT].map(|signal| (signal, set(signal, &default)));
+    let result = wait();
+    for (signal, action) in before {
+        let _ = action.and_then(|action| set(signal, &action));
+    }
+    result
 }
 
 /// The socket that tells it of the step's end, and where it speaks.

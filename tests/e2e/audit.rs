@@ -192,7 +192,7 @@ fn it_foretells_which_releases_load_the_installed_build() {
     assert_eq!(audit(&cluster, "--slurm latest").says("such as 25.05").status, 2);
 
     let site = || Site::new().file(PLUGIN, plugin_without_version_matching());
-    let cluster = start!(site());
+    let cluster = start!(site().own_release());
     finds(&cluster, &[]);
     audit(&cluster, "--slurm 24.11").says("will not load on Slurm 24.11");
     let cluster = start!(site().release("24.11"));

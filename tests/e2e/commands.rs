@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use crate::harness::{Site, can_run, codes, repository};
+use crate::harness::{Site, can_run, codes, mpi::NO_SHELL_NOTE, repository};
 
 #[test]
 fn check_sees_what_the_script_did_and_its_facts_replay_elsewhere() {
-    let cluster = start!(Site::new());
+    let cluster = start!(Site::new().config(NO_SHELL_NOTE));
     cluster
         .batch("--gres=gpu:1", "gpu-preflight check")
         .succeeded()

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Site, codes};
+use crate::harness::{Site, codes, mpi::NO_SHELL_NOTE};
 
 fn leaving_out_the_first_card() -> Site {
     Site::new().node("0:a100 1:a100 2:a100 3:a100", "gpu:3").gres("Name=gpu File=/dev/nvidia[1-3] Flags=nvidia_gpu_env")
@@ -189,15 +189,14 @@ fn a_cuda_program_without_a_gpu_is_told_and_gets_no_mask() {
 
 #[test]
 fn notes_show_only_under_verbose() {
-    let cluster = start!(Site::new());
+    let cluster = start!(Site::new().config(NO_SHELL_NOTE));
     cluster.job("srun -n2 --gpus-per-task=1 --gpu-preflight=verbose true").told(&["note[gpu-bound-per-task]"]);
     cluster.job("srun -n2 --gres=gpu:2 --gpu-preflight=verbose true").told(&[]);
 
     let script = "echo $SLURM_EXPORT_ENV";
     cluster.batch("--export=NONE --gpu-preflight=verbose", script).printed(&["NONE"]).told(&["note[export-disabled]"]);
     cluster.batch("--gpu-preflight=verbose", script).told(&[]);
-    cluster
-        .admin("mkdir /etc/gpu-preflight; echo findings.export-disabled.repair = true >/etc/gpu-preflight/config.toml");
+    cluster.admin("echo findings.export-disabled.repair = true >>/etc/gpu-preflight/config.toml");
     cluster.assert_quiet(cluster.batch("--export=NONE", script).printed(&["ALL"]));
 }
 

@@ -13,6 +13,7 @@ mod healthy;
 mod kernels;
 mod launches;
 mod load;
+mod matrix;
 mod modes;
 mod mpi_builds;
 mod mpi_launch;

@@ -65,7 +65,7 @@ fn strict_stops_a_step_before_its_program_runs() {
         assert_eq!(cluster.annotation(&job), "gpu-preflight: gpu-denied on gpu01");
         assert_eq!(cluster.admin(&format!("squeue --noheader --states=all --jobs={} --format=%T", job.id)), "FAILED");
     }
-    let job = cluster.batch("-N2 -n4", "srun --mpi=pmix hello-mpich || echo the script goes on");
+    let job = cluster.batch("-N2 -n4", "srun hello-mpich || echo the script goes on");
     job.succeeded().printed(&["the script goes on"]).says("error[pmi-singletons]");
 }
 
@@ -74,7 +74,9 @@ fn strict_leaves_no_mpi_peer_waiting_for_the_rank_that_it_stopped() {
     let cluster = start!(Site::two_nodes().plugin("optional", "mode=strict"));
     for node in ["gpu01", "gpu02"] {
         cluster.on(node, "chmod 600 /dev/nvidia1");
-        for launch in ["--mpi=pmi2 hello-mpich", "--mpi=pmix hello-openmpi"] {
+        let launches = [("pmi2", "hello-mpich"), ("pmix", "hello-openmpi")];
+        for (kind, program) in launches.into_iter().filter(|(kind, _)| cluster.has_mpi_type(kind)) {
+            let launch = format!("--mpi={kind} {program}");
             let job = cluster.job(&format!("timeout 100 srun -N2 --ntasks-per-node=2 --gpus-per-task=1 {launch}"));
             job.printed(&[]).told(&["error[gpu-denied]"]);
             assert!(![0, 124].contains(&job.status), "{job}");

@@ -54,7 +54,9 @@ fn warning_cluster() -> Site {
 
 fn all_are_predicted(builds: &[Build]) {
     let cluster = start!(warning_cluster());
-    builds.iter().for_each(|build| TYPES.iter().for_each(|kind| build.is_predicted(&cluster, kind)));
+    for kind in TYPES.into_iter().filter(|kind| *kind != "pmix" || cluster.has_mpi_type(kind)) {
+        builds.iter().for_each(|build| build.is_predicted(&cluster, kind));
+    }
 }
 
 fn all_are_repaired(builds: &[Build]) {

@@ -11,7 +11,8 @@ fn the_other_familys_mpirun_is_named_and_does_run_singletons() {
     let (hydra, orte) = ("mpirun.mpich -n 2", "mpirun.openmpi -np 2 --map-by node");
     let run = |launch: &str| cluster.batch("-N2", &format!("gpu-preflight run -- {launch}"));
     run(&format!("{orte} hello-mpich")).printed(&SINGLETONS).told(&["error[mpi-launcher-mismatch]"]);
-    run(&format!("{hydra} -launcher fork hello-openmpi")).printed(&SINGLETONS).told(&["error[mpi-launcher-mismatch]"]);
+    let forked = run(&format!("env -u SLURM_STEP_ID {hydra} -launcher fork hello-openmpi"));
+    forked.printed(&SINGLETONS).told(&["error[mpi-launcher-mismatch]"]);
     // Through srun, the ranks also inherit a step's variables, and abort instead.
     run(&format!("{hydra} hello-openmpi")).printed(&[]).told(&["error[mpi-launcher-mismatch]"]);
     assert_eq!(

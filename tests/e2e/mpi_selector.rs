@@ -75,10 +75,12 @@ fn a_type_chosen_for_an_outer_step_does_not_bind_an_inner_one() {
 
 #[test]
 fn a_plugin_that_would_not_load_is_not_chosen() {
-    let cluster = start!(Site::new());
-    cluster.admin("rm /usr/lib/*/pmix2/lib/libpmix.so");
+    let without_link = |site: Site| site.file("/etc/lab/setup", "rm /usr/lib/*/pmix2/lib/libpmix.so");
+    let cluster = start!(without_link(Site::new().own_release()));
     cluster.user("srun --mpi=pmix true").says("Invalid MPI type");
     cluster.job("srun -n2 hello-openmpi").told(&UNFIXED).says("this Slurm has no pmix plugin that loads");
+    // This release opens the library by its versioned name.
+    start!(without_link(Site::new().release("24.11"))).job("srun -n2 hello-openmpi").printed(&RANKS).told(&FIXED);
 }
 
 #[test]
@@ -99,7 +101,7 @@ fn newer_releases_get_the_type_if_they_have_its_plugin() {
         let cluster = start!(Site::two_nodes().release(release).config(OPT_IN));
         cluster.job(&format!("srun -N2 {mpich}/hello")).printed(&RANKS).told(&["fixed[pmi-singletons]"]);
         let job = cluster.job(&format!(". {open_mpi}/module; srun -N2 {open_mpi}/hello"));
-        if cluster.user("srun --mpi=pmix true").status == 0 {
+        if cluster.has_mpi_type("pmix") {
             job.printed(&RANKS).told(&FIXED);
         } else {
             job.printed(&[]).says("error[pmi-mismatch]").says("this Slurm has no pmix plugin");

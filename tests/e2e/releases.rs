@@ -1,6 +1,6 @@
 //! One build on several Slurm releases.
 
-use std::{env, fs, process::Command};
+use std::{fs, process::Command};
 
 use crate::harness::{Cgroups, Site, can_run, repository, run_elsewhere};
 
@@ -32,21 +32,6 @@ fn and_on_slurm_26_05_with_cgroup_v2() {
         let tests = [&CORE[..5], &["--include-ignored", "releases::a_step_that_waits"]].concat();
         run_elsewhere(Some("26.05"), Cgroups::V2, &tests).unwrap_or_else(|failure| panic!("{failure}"));
     }
-}
-
-#[test]
-#[ignore = "it takes hours: make test-matrix"]
-fn matrix() {
-    // The tests of releases and packages build things, or start a matrix of their own.
-    let filters = env::var("GPU_PREFLIGHT_MATRIX").unwrap_or_default()
-        + " --skip releases:: --skip packages:: --skip make_install";
-    let filters: Vec<&str> = filters.split_whitespace().collect();
-    let cells = [Cgroups::Native, Cgroups::V2]
-        .map(|cgroups| [None, Some("24.11"), Some("26.05")].map(|release| (release, cgroups)));
-    let cells = cells.into_iter().flatten().filter(|_| can_run());
-    let failures: Vec<String> =
-        cells.filter_map(|(release, cgroups)| run_elsewhere(release, cgroups, &filters).err()).collect();
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 #[test]

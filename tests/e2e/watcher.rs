@@ -109,8 +109,8 @@ fn it_takes_no_signal_and_ends_with_the_step_however_processes_are_tracked() {
         let cluster = start!(site);
         cluster.admin("lookalike torch /opt/cpu 2.4.0 cpu");
         let script = format!(
-            "trap 'echo signal' USR1 INT; sleep 2
-             for signal in USR1 INT; do (trap '' USR1 INT; scancel --full --signal=$signal $SLURM_JOB_ID; sleep 1); done
+            "trap 'echo signal' USR1 HUP; sleep 2
+             for signal in USR1 HUP; do (trap '' USR1 HUP; scancel --full --signal=$signal $SLURM_JOB_ID; sleep 1); done
              /opt/cpu/bin/python -c \"import torch; {UNTIL_TOLD}\""
         );
         cluster.batch("--gres=gpu:1", &script).printed(&["signal"; 2]).told(&["warning[framework-cpu-only]"]);

@@ -1,6 +1,7 @@
 /* An MPI program that prints its rank once it has heard from all the others. */
 #include <mpi.h>
 #include <stdio.h>
+#include <unistd.h>
 
 int main(int count, char **words)
 {
@@ -10,5 +11,7 @@ int main(int count, char **words)
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Allreduce(&one, &size, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
 	printf("rank %d of %d\n", rank, size);
+	/* MPICH over UCX's TCP can hang if one rank finalises while another is still in the reduction. */
+	usleep(200000);
 	return MPI_Finalize();
 }

@@ -140,6 +140,11 @@ impl Cluster {
         self.admin(&format!(r"sdiag | sed -nE 's/^\s*{kind} .* count: *([0-9]+).*/\1/p'")).parse().unwrap_or(0)
     }
 
+    /// Debian's Slurm 26.05 lacks pmix.
+    pub fn has_mpi_type(&self, kind: &str) -> bool {
+        self.admin("srun --mpi=list 2>&1").split_whitespace().any(|word| word == kind)
+    }
+
     /// Replaces the faults of gpu01's simulated driver, which tests/driver/driver.h describes.
     pub fn inject(&self, faults: &str) {
         self.on("gpu01", &format!("cat >/run/driver/faults <<END\n{faults}\nEND"));

@@ -83,20 +83,27 @@ pub enum Cgroups {
     V2,
 }
 
-/// Runs the tests that `filters` pick again, on another Slurm release or cgroup version. `None` is this machine's Slurm.
-pub fn run_elsewhere(release: Option<&str>, cgroups: Cgroups, filters: &[&str]) -> Result<(), String> {
+impl Cgroups {
+    pub fn is_emulated(self) -> bool {
+        self == Self::V2 && Path::new("/sys/fs/cgroup/devices").exists()
+    }
+}
+
+/// Runs the tests that `filters` pick again, on another Slurm release or cgroup version. `None` is this machine's
+/// Slurm. Gives the runner's last line.
+pub fn run_elsewhere(release: Option<&str>, cgroups: Cgroups, filters: &[&str]) -> Result<String, String> {
     // Some tests name their own release, and the guest cannot write.
     for release in ["slurm-24.11", "slurm-26.05"] {
         assert!(script("provision").arg(release).stdout(Stdio::null()).status().unwrap().success());
     }
-    let is_emulated = cgroups == Cgroups::V2 && Path::new("/sys/fs/cgroup/devices").exists();
+    let is_emulated = cgroups.is_emulated();
     let mut command = if is_emulated { script("guest") } else { Command::new("env") };
     command.args(["CI=true".to_owned(), format!("GPU_PREFLIGHT_STAGE={}", staged().display())]);
     command.args(release.map(|release| format!("GPU_PREFLIGHT_SLURM={release}"))).arg(env::current_exe().unwrap());
     let output = command.args(is_emulated.then_some("--test-threads=1")).args(filters).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     match output.status.success() && !text.contains("running 0 tests") {
-        true => Ok(()),
+        true => Ok(text.trim_end().lines().last().unwrap_or_default().to_owned()),
         false => Err(format!(
             "on Slurm {release:?} with cgroups {cgroups:?}:\n{text}{}",
             String::from_utf8_lossy(&output.stderr)

@@ -7,6 +7,8 @@ use super::{can_run, script};
 pub const RANKS: [&str; 2] = ["rank 0 of 2", "rank 1 of 2"];
 pub const SINGLETONS: [&str; 2] = ["rank 0 of 1"; 2];
 pub const OPT_IN: &str = "findings.pmi-singletons.repair = true";
+/// Slurm 26.05 gives every batch script cause for that note.
+pub const NO_SHELL_NOTE: &str = "findings.pmi-in-shell.severity = 'off'";
 
 pub fn builds() -> impl Iterator<Item = &'static str> {
     include_str!("../../mpi/builds")

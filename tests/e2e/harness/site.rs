@@ -25,6 +25,11 @@ impl Site {
         Self { release: Some(release.to_owned()), ..self }
     }
 
+    /// The Slurm whose headers the plugin was built against, whichever release is under test.
+    pub fn own_release(self) -> Self {
+        Self { release: None, ..self }
+    }
+
     /// The folder that is copied over the cluster's root.
     pub fn root(&self) -> &Path {
         self.files.path()

@@ -83,11 +83,13 @@ fn answer(mut request: Request) -> Result<Reply, String> {
 fn reply(request: &Request, policy: &Policy, outcome: &Outcome, summarises: bool) -> Reply {
     let step = &request.step;
     let findings = &outcome.decision.findings;
-    let report = outcome.report(match request {
+    let mut report = outcome.report(match request {
         Request { run: Some(_), .. } => Stage::Run,
         Request { task_prolog: true, .. } => Stage::TaskProlog,
         _ => Stage::Task,
     });
+    // What is true of every batch job on Slurm 26.05 is news only once it is repaired.
+    report.findings.retain(|finding| finding.applied || !finding.needs_opt_in || finding.matters());
     let once = |key: String, text: String| Once { per_job: false, key, text };
     let stop = findings.iter().any(|finding| policy.stops(finding, step.id));
 
