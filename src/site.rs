@@ -4,10 +4,10 @@ use std::{
     env,
     ffi::{CStr, OsStr},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
-use wire::{arguments::Arguments, conf, trust};
+use wire::{arguments::Arguments, checker, conf, trust};
 
 use crate::spank::Spank;
 
@@ -25,7 +25,7 @@ impl Site {
             Ok(arguments) => arguments,
             Err(cause) => return Some(Err(format!("plugstack.conf: {cause}"))),
         };
-        let checker = arguments.checker.clone().unwrap_or_else(installed_checker);
+        let checker = arguments.checker.clone().unwrap_or_else(|| checker::of_plugin(&own_path().unwrap_or_default()));
         Some(match trust::verify(&checker, &slurm_conf()) {
             Ok(()) => Ok(Self { arguments, checker }),
             Err(cause) => Err(format!("the checker {} was not run: {cause}", checker.display())),
@@ -41,17 +41,6 @@ pub fn slurm_conf() -> PathBuf {
 /// The `bin` beside the `sbin` that this process came from.
 pub fn slurm_bin() -> Option<PathBuf> {
     Some(env::current_exe().ok()?.parent()?.with_file_name("bin"))
-}
-
-/// The binary beside the plugin, as in a build folder, or else in the `bin` of the same prefix.
-fn installed_checker() -> PathBuf {
-    let plugin = own_path().unwrap_or_default();
-    let beside = plugin.with_file_name("gpu-preflight");
-    if beside.is_absolute() && beside.is_file() {
-        return beside;
-    }
-    let lib = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"));
-    lib.and_then(Path::parent).unwrap_or(Path::new("/usr")).join("bin/gpu-preflight")
 }
 
 fn own_path() -> Option<PathBuf> {

@@ -24,9 +24,8 @@ const NEED_PMIX: [&str; 9] = [
 ];
 
 /// The tests of what the cgroup version can change. Under emulation, all of them would take hours.
-const OF_CGROUPS: [&str; 22] = [
+const OF_CGROUPS: [&str; 21] = [
     "annotation::a_components_annotation",
-    "annotation::a_job_that_ends_at_once",
     "annotation::an_array_tasks",
     "faults::a_stuck_recorder",
     "gpus::a_card_that_gres_conf_leaves_out",

@@ -1,7 +1,12 @@
-//! Asking the checker about a task, and stopping a step on its word.
+//! Finding the checker, asking it about a task, and stopping a step on its word.
 #![forbid(unsafe_code)]
 
-use std::{os::fd::OwnedFd, path::Path, thread, time::Duration};
+use std::{
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
 
 use crate::{
     child::{Failure, Program},
@@ -12,6 +17,16 @@ use crate::{
 
 /// Added to the deadline under `deep`: a cold `cuInit` takes seconds for each GPU.
 pub const DEEP_ALLOWANCE: Duration = Duration::from_secs(30);
+
+/// The binary beside `plugin`, as in a build folder, or else in the `bin` of the same prefix.
+pub fn of_plugin(plugin: &Path) -> PathBuf {
+    let beside = plugin.with_file_name("gpu-preflight");
+    if beside.is_absolute() && beside.is_file() {
+        return beside;
+    }
+    let lib = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"));
+    lib.and_then(Path::parent).unwrap_or(Path::new("/usr")).join("bin/gpu-preflight")
+}
 
 /// Runs `binary` as the checker. An error means that nothing may be changed, and names the cause.
 pub fn ask(binary: &Path, request: &Request) -> Result<Reply, String> {

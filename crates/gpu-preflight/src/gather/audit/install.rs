@@ -1,11 +1,6 @@
 //! Our own files: whether root may trust them, whether users can read them, and what the config says.
 
-use std::{
-    fs,
-    io::ErrorKind,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt, path::Path};
 
 use wire::{arguments::Arguments, file::read_text, trust};
 
@@ -35,7 +30,7 @@ pub fn add(survey: &mut Survey, slurm_conf: &Path) {
         survey.untrusted.extend(distrust("config", &config, READ, slurm_conf));
     }
     if let Some((line, library)) = line.filter(|(line, _)| line.fault.is_none()) {
-        let checker = checker.unwrap_or_else(|| checker_of(library));
+        let checker = checker.unwrap_or_else(|| wire::checker::of_plugin(library));
         survey.untrusted.extend(distrust("plugin", library, READ, slurm_conf));
         survey.untrusted.extend(match checker.is_file() {
             true => distrust("checker", &checker, EXECUTE, slurm_conf),
@@ -46,13 +41,6 @@ pub fn add(survey: &mut Survey, slurm_conf: &Path) {
             }),
         });
     }
-}
-
-/// Where the plugin looks for it.
-fn checker_of(library: &Path) -> PathBuf {
-    let lib = library.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"));
-    let of_prefix = || lib.and_then(Path::parent).unwrap_or(Path::new("/usr")).join("bin/gpu-preflight");
-    Some(library.with_file_name("gpu-preflight")).filter(|beside| beside.is_file()).unwrap_or_else(of_prefix)
 }
 
 /// `named_at` is the plugstack line that names it, in which case it must exist.
