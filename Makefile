@@ -4,6 +4,9 @@ CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
 
+# put MODE,FROM,TO. By a rename, because Slurm dies of a half-written plugin, and drains the node for a missing script.
+put = install -D -m $(1) $(2) "$(3).new" && mv -f "$(3).new" "$(3)"
+
 .PHONY: build install uninstall docs
 build:
 	$(CARGO) build --release --locked
@@ -11,12 +14,13 @@ build:
 # It builds only what is not there, because root often has no cargo. Installing switches nothing on.
 install: $(if $(and $(wildcard $(RELEASE)/gpu-preflight),$(wildcard $(RELEASE)/libgpu_preflight.so)),,build)
 	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)/share/gpu-preflight"
-	install -D -m 755 $(RELEASE)/gpu-preflight "$(DESTDIR)$(PREFIX)/bin/gpu-preflight"
-	install -D -m 644 $(RELEASE)/libgpu_preflight.so "$(DESTDIR)$(PREFIX)/lib/gpu-preflight/libgpu_preflight.so"
+	$(call put,755,$(RELEASE)/gpu-preflight,$(DESTDIR)$(PREFIX)/bin/gpu-preflight)
+	$(call put,644,$(RELEASE)/libgpu_preflight.so,$(DESTDIR)$(PREFIX)/lib/gpu-preflight/libgpu_preflight.so)
 	umask 022 && $(RELEASE)/gpu-preflight part manual "$(DESTDIR)$(PREFIX)/share"
 	for file in etc/*; do \
-	  sed 's|@PREFIX@|$(PREFIX)|g' "$$file" | install -m "$$(test -x "$$file" && echo 755 || echo 644)" /dev/stdin \
-	    "$(DESTDIR)$(PREFIX)/share/gpu-preflight/$${file#etc/}" || exit; \
+	  mode=$$(test -x "$$file" && echo 755 || echo 644); \
+	  sed 's|@PREFIX@|$(PREFIX)|g' "$$file" | \
+	    $(call put,$$mode,/dev/stdin,$(DESTDIR)$(PREFIX)/share/gpu-preflight/$${file#etc/}) || exit; \
 	done
 
 uninstall:

@@ -1,11 +1,11 @@
 //! In each task, as the user, just before its program starts: the cgroup and the PMI are final here.
 
 use std::{
-    io,
+    io, mem,
     os::fd::{AsFd, OwnedFd},
+    ptr,
 };
 
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use wire::{
     checker,
     exchange::{Once, Reply, Request},
@@ -41,18 +41,23 @@ pub fn check(spank: &Spank) {
     }
 }
 
-/// Lets a cancellation end the task during `wait`, as it would end the program. On Slurm 24.11 the task still has
-/// slurmstepd's handlers here, which would swallow the signal and let the cancelled program start.
+/// Lets a signal that arrives during `wait` act as it would on the program. On Slurm 24.11 the task still has
+/// slurmstepd's handlers here, which would swallow a cancellation and let the program start.
 fn cancellable<T>(wait: impl FnOnce() -> T) -> T {
-    // SAFETY: the default action needs no handler, and what is put back is what was there.
-    let set = |signal: Signal, action: &SigAction| unsafe { sigaction(signal, action) };
-    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
-    let before = [Signal::SIGTERM, Signal::SIGINT].map(|signal| (signal, set(signal, &default)));
-    let result = wait();
-    for (signal, action) in before {
-        let _ = action.and_then(|action| set(signal, &action));
+    // SAFETY: all zeroes is the default action, which needs no handler, and what is put back is what was there.
+    unsafe {
+        let default: libc::sigaction = mem::zeroed();
+        let handled = (1..32).filter_map(|signal| {
+            let mut action = default;
+            libc::sigaction(signal, ptr::null(), &raw mut action);
+            (![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)).then_some((signal, action))
+        });
+        let handled: Vec<_> = handled.collect();
+        handled.iter().for_each(|(signal, _)| _ = libc::sigaction(*signal, &default, ptr::null_mut()));
+        let result = wait();
+        handled.iter().for_each(|(signal, action)| _ = libc::sigaction(*signal, action, ptr::null_mut()));
+        result
     }
-    result
 }
 
 /// The socket that tells it of the step's end, and where it speaks.

@@ -8,4 +8,4 @@ test-matrix: stage-mpi report-packages
 
 # The load test, and the ways to install that need a build of their own. They use what is committed.
 test-release: stage el8
-	GPU_PREFLIGHT_STAGE="$(STAGE)" $(CARGO) test --locked --test e2e -- --ignored load:: packages::
+	GPU_PREFLIGHT_STAGE="$(STAGE)" $(CARGO) test --locked --test e2e -- --ignored --test-threads=1 load:: packages::

@@ -1,6 +1,6 @@
 //! `check` inside jobs, and what `make install` leaves.
 
-use std::process::Command;
+use std::{process::Command, thread};
 
 use crate::harness::{Site, can_run, codes, mpi::NO_SHELL_NOTE, repository};
 
@@ -52,6 +52,10 @@ fn check_in_sallocs_shell_on_the_login_node_blames_nothing() {
         .succeeded()
         .says("ok on head (outside a job)")
         .says("works with --mpi=pmi2");
+    // It has libcuda, as a shared image would, and no driver.
+    cluster.user("gpu-preflight check --deep").succeeded().says("ok on head");
+    cluster.inject("cuInit * error 802");
+    assert_eq!(cluster.try_on("gpu01", "gpu-preflight check --deep").says("error[cuda-init-failed]").status, 1);
 }
 
 #[test]
@@ -67,4 +71,27 @@ fn make_install_honours_prefix_and_destdir_and_the_plugin_finds_its_checker() {
     make.args(["--silent", "install", "PREFIX=/opt/site"]).arg(format!("DESTDIR={}", site.root().display()));
     assert!(make.current_dir(repository()).status().unwrap().success());
     start!(site).job("CUDA_VISIBLE_DEVICES=3 srun --gres=gpu:1 which-gpu").printed(&["running on /dev/nvidia0"]);
+}
+
+#[test]
+fn make_install_never_leaves_a_file_that_slurm_runs_missing_or_cut_short() {
+    if !can_run() {
+        return;
+    }
+    let root = tempfile::tempdir().unwrap();
+    let install = || {
+        let mut make = Command::new("make");
+        make.args(["--silent", "install", &format!("DESTDIR={}", root.path().display())]);
+        assert!(make.current_dir(repository()).status().unwrap().success());
+    };
+    let files = ["bin/gpu-preflight", "lib/gpu-preflight/libgpu_preflight.so", "share/gpu-preflight/prolog"];
+    let sizes = || files.map(|file| root.path().join("usr").join(file).metadata().unwrap().len());
+    install();
+    let whole = sizes();
+    thread::scope(|scope| {
+        let installs = scope.spawn(|| (0..10).for_each(|_| install()));
+        while !installs.is_finished() {
+            assert_eq!(sizes(), whole);
+        }
+    });
 }

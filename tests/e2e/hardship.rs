@@ -1,6 +1,8 @@
 //! A node, a controller or a job that misbehaves. The job's result must stay as it was, and the node up.
 
-use crate::harness::{Cluster, Site, codes};
+use std::path::Path;
+
+use crate::harness::{Cluster, Site, codes, skip};
 
 const WRONG_MASK: &str = "--gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3";
 const WAIT: &str = "touch up; until [ -e go ]; do sleep 0.1; done";
@@ -87,11 +89,16 @@ fn our_parts_may_be_killed_under_a_job() {
 fn a_job_may_be_cancelled_in_the_middle_of_its_check() {
     let cluster = start!(Site::new());
     cluster.inject("cuInit * hang");
-    cluster.user("sbatch --gres=gpu:1 --gpu-preflight=deep --wrap 'touch ran'").succeeded();
-    cluster.wait_until("the check hangs", || cluster.parts().contains("part cuda"));
-    cluster.job("scancel 1");
-    cluster.wait_until("all our parts have ended", || cluster.parts().is_empty());
+    let interrupt = |scancel: &str| {
+        cluster.user("sbatch --gres=gpu:1 --gpu-preflight=deep --wrap 'touch ran'").succeeded();
+        cluster.wait_until("the check hangs", || cluster.parts().contains("part cuda"));
+        cluster.job(scancel);
+        cluster.wait_until("all our parts have ended", || cluster.parts().is_empty());
+    };
+    interrupt("scancel 1");
     assert_eq!(cluster.user("ls ran; squeue --noheader --states=all --format=%T").stdout, "CANCELLED\n");
+    interrupt("scancel --batch --signal=HUP 2");
+    assert_eq!(cluster.user("ls ran").stdout, "");
 }
 
 #[test]
@@ -149,6 +156,9 @@ fn tight_limits_change_no_result() {
     // The job's own limits, which Slurm sets after the check; and slurmd's, which the checker inherits.
     let job = cluster.job(&format!("ulimit -S -n 40 -u 60 -v 4000000 -f 1; srun {WRONG_MASK} which-gpu"));
     job.succeeded().printed(&["running on /dev/nvidia0"]);
+    for launch in ["srun", "gpu-preflight run --"] {
+        cluster.job(&format!("ulimit -f 0; {launch} echo ran")).succeeded().printed(&["ran"]);
+    }
     for limit in ["--nproc=1", "--nofile=3", "--as=3000000", "--fsize=0", "--stack=8000"] {
         let wrapper = format!("#!/bin/sh\nexec prlimit {limit} /opt/real \"$@\"");
         cluster.admin(&format!("[ -e /opt/real ] || mv /usr/bin/gpu-preflight /opt/real; install /dev/stdin /usr/bin/gpu-preflight <<'END'\n{wrapper}\nEND"));
@@ -156,4 +166,18 @@ fn tight_limits_change_no_result() {
             cluster.job("srun --gres=gpu:1 --gpu-preflight=strict which-gpu").printed(&["running on /dev/nvidia0"]),
         );
     }
+}
+
+#[test]
+fn a_job_that_fits_its_memory_cgroup_still_does() {
+    if !Path::new("/sys/fs/cgroup/memory/cgroup.procs").exists() {
+        return skip("it needs the memory controller of cgroup v1");
+    }
+    let limits = "ConstrainDevices=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\nMinRAMSpace=1";
+    let by_memory = "sed -i s/CR_CPU/CR_CPU_Memory/ /etc/slurm/slurm.conf";
+    let cluster =
+        start!(Site::new().keeping_masks().file("/etc/slurm/cgroup.conf", limits).file("/etc/lab/setup", by_memory));
+    cluster.job("srun --mem=32M dd if=/dev/zero of=/dev/null bs=64M count=1").says("Out Of Memory");
+    let job = cluster.job(&format!("srun --mem=32M -n8 {WRONG_MASK} which-gpu"));
+    job.succeeded().printed(&["running on /dev/nvidia0"; 8]).told(&["fixed[mask-mismatch]"]);
 }

@@ -64,7 +64,9 @@ fn a_running_job_is_still_checked_after_a_reconfigure_and_a_restart_of_slurmd() 
         "for turn in 1 2; do touch up$turn; until [ -e go$turn ]; do sleep 0.1; done; srun {WRONG_MASK} which-gpu; done"
     );
     cluster.user(&format!("sbatch --gres=gpu:1 -o out --wrap '{script}'")).succeeded();
-    let restart = "on gpu01 bash -ec 'pid=$(cat /run/slurmd.pid); kill $pid; while [ -e /proc/$pid ]; do sleep 0.1; done; slurmd'";
+    // On cgroup v2 it must start in its service's cgroup, as under systemd.
+    let restart = "on gpu01 bash -ec 'pid=$(cat /run/slurmd.pid); kill $pid; while [ -e /proc/$pid ]; do sleep 0.1; done
+        service=/sys/fs/cgroup/system.slice/slurmd.service; [ ! -e $service ] || echo $$ >$service/cgroup.procs; slurmd'";
     for (turn, change) in [(1, "scontrol reconfigure"), (2, restart)] {
         cluster.wait_until("the job waits", || cluster.user(&format!("test -e up{turn}")).status == 0);
         cluster.admin(&format!("{change}; sleep 3; touch /home/researcher/go{turn}"));

@@ -37,3 +37,13 @@ fn a_hundred_steps_all_run_are_recorded_and_leave_nothing() {
 fn so_do_two_thousand() {
     assert_none_is_lost(2000);
 }
+
+#[test]
+#[ignore = "it starves the machine: make test-release"]
+fn no_task_of_a_crowded_node_has_a_child_of_ours() {
+    let cluster = start!(Site::new().plugin("required", "timeout_ms=60000"));
+    for _ in 0..20 {
+        let job = cluster.job("srun --gres=gpu:1 --overcommit -n128 cat /proc/thread-self/children");
+        cluster.assert_quiet(job.printed(&[]));
+    }
+}

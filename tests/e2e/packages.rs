@@ -23,7 +23,10 @@ fn prepare(site: Site, commands: &str) -> Site {
 fn with_packages() -> Site {
     let site = Site::two_nodes().without_plugin().file("/etc/lab/setup", REMOVE);
     let build = r#"cp -r "$REPOSITORY"/tests/demo/. "$SITE"; mkdir tree "$SITE/opt/packages"; cp -r "$STAGE/usr" tree
-                   for revision in 1 2; do "$REPOSITORY/packaging/build" tree "$SITE/opt/packages" $revision; done"#;
+                   for revision in 1 2; do
+                     echo \# Revision $revision >>tree/usr/share/gpu-preflight/config.toml
+                     "$REPOSITORY/packaging/build" tree "$SITE/opt/packages" $revision
+                   done"#;
     prepare(site, build)
 }
 
@@ -38,14 +41,19 @@ fn assert_demo_passes(cluster: &Cluster) {
 }
 
 #[test]
-fn each_package_switches_nothing_on_passes_the_demo_and_upgrades_under_a_job() {
+fn each_package_switches_nothing_on_passes_the_demo_upgrades_under_a_job_and_comes_off() {
     if !can_run() {
         return;
     }
-    let deb = ["dpkg --force-confold -i /opt/packages/*-1_*.deb", "dpkg --force-confold -i /opt/packages/*-2_*.deb"];
+    let deb = [
+        "dpkg --force-confold -i /opt/packages/*-1_*.deb",
+        "dpkg --force-confold -i /opt/packages/*-2_*.deb",
+        "dpkg --purge gpu-preflight",
+    ];
     // The machine's libc is not in rpm's database.
-    let rpm = ["rpm --nodeps -i /opt/packages/*-1.*.rpm", "rpm --nodeps -U /opt/packages/*-2.*.rpm"];
-    for [install, upgrade] in [deb, rpm] {
+    let rpm =
+        ["rpm --nodeps -i /opt/packages/*-1.*.rpm", "rpm --nodeps -U /opt/packages/*-2.*.rpm", "rpm -e gpu-preflight"];
+    for [install, upgrade, remove] in [deb, rpm] {
         let cluster = start!(with_packages());
         cluster.admin(install);
         cluster.job(WRONG_MASK).printed(&["no GPU: CUDA error 100"]).told(&[]);
@@ -62,6 +70,10 @@ fn each_package_switches_nothing_on_passes_the_demo_and_upgrades_under_a_job() {
         let job = cluster.job("touch go; until grep -q nvidia out; do sleep 0.1; done; cat out");
         job.says("fixed[mask-mismatch]").says("running on /dev/nvidia0");
         assert_eq!(cluster.annotation(&job), "");
+
+        cluster.admin(&format!(": >/etc/slurm/plugstack.conf; scontrol reconfigure; {remove}"));
+        cluster.admin("test ! -e /usr/bin/gpu-preflight -a ! -e /usr/lib/gpu-preflight");
+        cluster.assert_quiet(cluster.job("srun --gres=gpu:1 echo ran").printed(&["ran"]));
     }
 }
 

@@ -7,7 +7,7 @@ use crate::harness::{Cgroups, Site, can_run, repository, run_elsewhere};
 const JOB: &str = "CUDA_VISIBLE_DEVICES=3 srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES";
 
 /// What CI runs everywhere.
-const CORE: [&str; 7] = [
+const CORE: [&str; 8] = [
     "gpus::a_card_that_gres_conf_leaves_out",
     "gpus::a_file_mode",
     "gpus::a_cgroup_that_denies",
@@ -15,6 +15,7 @@ const CORE: [&str; 7] = [
     "faults::a_stuck_recorder",
     "prolog::a_job_that_cannot_be_requeued",
     "annotation::an_array_tasks",
+    "hardship::a_job_may_be_cancelled",
 ];
 
 #[test]

@@ -12,7 +12,11 @@ use wire::{code::Code, conf};
 
 use crate::{
     checks::testing::Node,
-    gather::{elf::Elf, gres, hostlist, ld_cache},
+    gather::{
+        elf::Elf,
+        gres, hostlist, ld_cache,
+        logs::{Item, line},
+    },
     model::{
         config::Config,
         devices::Access,
@@ -22,6 +26,8 @@ use crate::{
     },
     policy::Policy,
 };
+
+const SELECTS_NOTHING: &str = "9";
 
 /// Text made of `pieces`, which reaches deeper into a parser than random characters do.
 fn made_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -47,6 +53,12 @@ fn damaged(bytes: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
     )
 }
 
+fn record_line() -> Vec<u8> {
+    let findings = vec![Finding::new(Code::GpuLost, "it has fallen off the bus")];
+    let heading = Record { job: Some(7), node: "gpu01".into(), ..Record::default() };
+    heading.with(Report { findings, ..Report::default() }).line().into_bytes()
+}
+
 proptest! {
     #![proptest_config(Runner { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Runner::default() })]
 
@@ -66,7 +78,7 @@ proptest! {
         in_pci_order in Just(vec![0, 1, 2, 3]).prop_shuffle(),
         confined: bool,
         mixed: bool,
-        text in proptest::option::of(masks()),
+        text in proptest::option::of(prop_oneof![4 => masks(), 1 => Just(SELECTS_NOTHING.to_owned())]),
     ) {
         let indexes: Vec<u32> = chosen.into_iter().filter(|index| (*index as usize) < listed.len()).collect();
         prop_assume!(!indexes.is_empty());
@@ -79,7 +91,9 @@ proptest! {
         let facts = text.iter().fold(node, |node, text| node.mask(text)).setup(|setup| setup.confined = confined).facts();
 
         let edits = Policy::new(Config::default(), None).decide(&facts, true).edits;
-        if let Some((_, Some(repaired))) = edits.iter().find(|(name, _)| *name == mask::VARIABLE) {
+        let repair = edits.iter().find(|(name, _)| *name == mask::VARIABLE);
+        prop_assert!(repair.is_some() || text.as_deref() != Some(SELECTS_NOTHING));
+        if let Some((_, Some(repaired))) = repair {
             let visible: Vec<u32> = in_pci_order.into_iter().filter(|minor| !denied.contains(minor)).collect();
             let mut selected: Vec<u32> = repaired.split(',').map(|index| visible[index.parse::<usize>().unwrap()]).collect();
             prop_assert!(selected.len() == visible.len() || edits.contains(&(mask::ORDER, Some(mask::PCI_ORDER.into()))));
@@ -137,5 +151,13 @@ proptest! {
         let line = Record::default().with(Report { findings: vec![finding; 3], ..Report::default() }.cleaned()).line();
         prop_assert!(line.len() < 8000 && !line.contains(char::is_control));
         prop_assert_eq!(serde_json::from_str::<Record>(&line).unwrap().line(), line);
+    }
+
+    #[test]
+    fn a_damaged_log_line_is_a_record_only_if_it_is_still_json(bytes in damaged(record_line())) {
+        let mut records = 0;
+        line::read(&bytes, &mut |item| records += usize::from(matches!(item, Item::Record(_))));
+        let is_json = serde_json::from_str::<serde_json::Value>(&String::from_utf8_lossy(&bytes)).is_ok();
+        prop_assert!(records <= usize::from(is_json) && (records == 1 || bytes != record_line()));
     }
 }

@@ -71,9 +71,13 @@ pub fn staged() -> &'static Path {
 pub fn can_run() -> bool {
     let Err(why) = stage() else { return true };
     assert!(env::var_os("CI").is_none(), "the test cluster cannot run: {why}");
+    skip(why);
+    false
+}
+
+pub fn skip(why: &str) {
     // Written directly, since the test runner hides what a passing test prints.
     let _ = writeln!(io::stderr(), "*** SKIPPED {}: {why} ***", thread::current().name().unwrap_or("a test"));
-    false
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

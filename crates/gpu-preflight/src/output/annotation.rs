@@ -91,9 +91,9 @@ mod tests {
         );
     }
 
-    /// Plays a wide job whose nodes all meet one fault, and gives the controller's reads and writes.
+    /// Plays a wide job whose nodes all meet one fault, and gives the controller's writes. Each node reads once.
     /// Node N starts up to `skew` ms late. A read sees the writes that have landed, and its own lands `rpc` ms later.
-    fn simulate(nodes: std::ops::Range<u32>, skew: u64, rpc: u64) -> (usize, usize) {
+    fn simulate(nodes: std::ops::Range<u32>, skew: u64, rpc: u64) -> usize {
         let late = |node: u32| u64::from(node).wrapping_add(7).wrapping_mul(2_654_435_761) % (skew + 1);
         let mut reads: Vec<(u64, u32)> = nodes.map(|node| (late(node) + turn(node).as_millis() as u64, node)).collect();
         reads.sort_unstable();
@@ -102,14 +102,14 @@ mod tests {
             let field = writes.iter().rfind(|(landed, _)| landed <= now).map_or("", |(_, text)| text);
             writes.extend(merged(field, &[Code::GpuDenied], &format!("gpu{node}")).map(|text| (now + rpc, text)));
         }
-        (reads.len(), writes.len())
+        writes.len()
     }
 
     #[test]
-    fn a_job_on_4096_nodes_reads_once_a_node_and_writes_at_most_ten_times() {
-        assert_eq!(simulate(0..4096, 0, 20), (4096, 1));
+    fn a_job_on_4096_nodes_writes_at_most_ten_times() {
+        assert_eq!(simulate(0..4096, 0, 20), 1);
         for (nodes, skew, rpc) in [(0..4096, 100, 20), (0..4096, 2000, 20), (0..4096, 500, 90), (2048..4096, 100, 50)] {
-            let (_, writes) = simulate(nodes, skew, rpc);
+            let writes = simulate(nodes, skew, rpc);
             assert!((1..=10).contains(&writes), "{writes} writes with a skew of {skew} ms and {rpc} ms a write");
         }
     }

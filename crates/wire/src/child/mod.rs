@@ -7,7 +7,7 @@ mod spawn;
 use std::{
     ffi::{CString, OsStr},
     fmt,
-    fs::File,
+    fs::{self, File},
     io::{self, Read, Seek, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
@@ -23,6 +23,7 @@ use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::{
         memfd::{MFdFlags, memfd_create},
+        resource::{Resource, getrlimit},
         signal::{Signal, kill, killpg},
         wait::{WaitPidFlag, WaitStatus, waitpid},
     },
@@ -32,7 +33,7 @@ use nix::{
 use self::spawn::{EXEC_FAILED, Plan};
 
 const LARGEST_OUTPUT: usize = 4 << 20;
-/// How long a killed child gets to go, before it is abandoned.
+/// How long a killed child that is blocked or overdue gets to go, before it is abandoned.
 const REAPING: Duration = Duration::from_millis(50);
 
 /// What the output so far amounts to.
@@ -159,7 +160,8 @@ impl Program {
         };
         // It has not been reaped, so the id is still its own. It may not have made its group yet.
         let _ = (killpg(child, Signal::SIGKILL), kill(child, Signal::SIGKILL));
-        reap(child, Instant::now() + REAPING);
+        // On a starved node it only waits for a core. Abandoned, it would become a child of the task's program.
+        while reap(child, Instant::now() + REAPING).is_none() && Instant::now() < deadline && !is_blocked(child) {}
         outcome
     }
 
@@ -180,6 +182,10 @@ impl Program {
 
     /// A file, since writing to a pipe could block.
     fn input_file(&self) -> io::Result<File> {
+        // Writing past the limit would kill our host, which may be srun.
+        if self.input.len() as u64 > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
+            return Err(io::Error::other("its input is larger than the limit on file size (ulimit -f)"));
+        }
         let mut file = File::from(memfd_create("gpu-preflight", MFdFlags::MFD_CLOEXEC)?);
         file.write_all(&self.input)?;
         file.rewind()?;
@@ -201,7 +207,8 @@ pub fn is_readable_by(descriptor: BorrowedFd, deadline: Instant) -> bool {
         let left = deadline.saturating_duration_since(Instant::now());
         let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
         match poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], timeout) {
-            Err(Errno::EINTR) => {}
+            // Which error it was cannot be told: a child shares our errno until its `exec`.
+            Err(_) if !left.is_zero() => {}
             ready => return ready.is_ok_and(|count| count > 0),
         }
     }
@@ -212,14 +219,21 @@ fn reap(child: Pid, deadline: Instant) -> Option<WaitStatus> {
     let mut pause = Duration::from_micros(10);
     loop {
         match waitpid(child, Some(WaitPidFlag::WNOHANG)) {
-            Ok(WaitStatus::StillAlive) | Err(Errno::EINTR) if Instant::now() >= deadline => return None,
-            Ok(WaitStatus::StillAlive) | Err(Errno::EINTR) => thread::sleep(pause),
-            Ok(status) => return Some(status),
             // Our host ignores SIGCHLD, or has reaped it for us.
-            Err(_) => return Some(WaitStatus::Exited(child, 0)),
+            Err(Errno::ECHILD) => return Some(WaitStatus::Exited(child, 0)),
+            Ok(WaitStatus::StillAlive) | Err(_) if Instant::now() >= deadline => return None,
+            Ok(WaitStatus::StillAlive) | Err(_) => thread::sleep(pause),
+            Ok(status) => return Some(status),
         }
         pause = (pause * 2).min(Duration::from_millis(5));
     }
+}
+
+/// Whether a thread of `child` waits in the kernel, where no signal reaches it.
+fn is_blocked(child: Pid) -> bool {
+    let threads = fs::read_dir(format!("/proc/{child}/task")).into_iter().flatten().flatten();
+    let mut states = threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
+    states.any(|state| state.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('D')))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Streams the records out of JSON-lines files and syslog or journal text.
 
 mod decode;
-mod line;
+pub mod line;
 
 use std::{
     cell::Cell,
