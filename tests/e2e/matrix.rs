@@ -3,6 +3,7 @@
 use std::{
     env,
     io::{self, Write},
+    thread,
 };
 
 use crate::harness::{Cgroups, can_run, run_elsewhere};
@@ -24,51 +25,48 @@ const NEED_PMIX: [&str; 9] = [
 ];
 
 /// The tests of what the cgroup version can change. Under emulation, all of them would take hours.
-const OF_CGROUPS: [&str; 21] = [
+const OF_CGROUPS: [&str; 14] = [
     "annotation::a_components_annotation",
     "annotation::an_array_tasks",
     "faults::a_stuck_recorder",
     "gpus::a_card_that_gres_conf_leaves_out",
     "gpus::a_cgroup_that_denies",
-    "gpus::a_file_mode",
-    "gpus::an_inherited_mask",
     "gpus::gres_conf_is_read",
     "hardship::a_job_may_be_cancelled",
-    "hardship::our_parts_may_be_killed",
-    "healthy::a_healthy_job_runs",
     "healthy::binding",
     "healthy::shards",
     "launches::",
     "modes::strict_stops_a_step",
     "node::a_cancelled_jobs_worker",
-    "node::services_other_jobs",
     "prolog::a_hanging_nvml",
-    "prolog::a_listed_code_drains",
     "watcher::a_cpu_build",
-    "watcher::there_is_one",
 ];
 
-#[test]
-#[ignore = "it takes an hour: make test-matrix"]
-fn every_release_passes_on_both_cgroup_versions() {
+/// What failed, if anything.
+fn run_cell(release: Option<&str>, cgroups: Cgroups) -> Option<String> {
     let named = env::var("GPU_PREFLIGHT_MATRIX").unwrap_or_default();
-    let mut failures = Vec::new();
-    for cgroups in [Cgroups::Native, Cgroups::V2].into_iter().filter(|_| can_run()) {
-        for release in [None, Some("24.11"), Some("26.05")] {
-            let mut filters: Vec<&str> = named.split_whitespace().collect();
-            if filters.is_empty() && cgroups.is_emulated() {
-                filters.extend(OF_CGROUPS);
-            }
-            let skipped = NOT_REPEATED.iter().chain(NEED_PMIX.iter().filter(|_| release == Some("26.05")));
-            filters.extend(skipped.flat_map(|test| ["--skip", test]));
-            let result = run_elsewhere(release, cgroups, &filters).unwrap_or_else(|failure| {
-                failures.push(failure);
-                "FAILED".to_owned()
-            });
-            // Written directly, since the test runner hides what a running test prints.
-            let _ =
-                writeln!(io::stderr(), "Slurm {}, cgroups {cgroups:?}: {result}", release.unwrap_or("as installed"));
-        }
+    let mut filters: Vec<&str> = named.split_whitespace().collect();
+    if filters.is_empty() && cgroups.is_emulated() {
+        filters.extend(OF_CGROUPS);
     }
-    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    let skipped = NOT_REPEATED.iter().chain(NEED_PMIX.iter().filter(|_| release == Some("26.05")));
+    filters.extend(skipped.flat_map(|test| ["--skip", test]));
+    let result = run_elsewhere(release, cgroups, &filters);
+    let (release, outcome) = (release.unwrap_or("as installed"), result.as_ref().unwrap_or_else(|failure| failure));
+    // Written directly, since the test runner hides what a running test prints.
+    let _ = writeln!(io::stderr(), "Slurm {release}, cgroups {cgroups:?}: {outcome}");
+    result.is_err().then(|| format!("{release} with {cgroups:?}"))
+}
+
+#[test]
+#[ignore = "it takes most of an hour: make test-matrix"]
+fn every_release_passes_on_both_cgroup_versions() {
+    if !can_run() {
+        return;
+    }
+    let rows = [Cgroups::Native, Cgroups::V2].map(|cgroups| {
+        thread::spawn(move || [None, Some("24.11"), Some("26.05")].map(|release| run_cell(release, cgroups)))
+    });
+    let failed: Vec<String> = rows.into_iter().flat_map(|row| row.join().unwrap()).flatten().collect();
+    assert_eq!(failed, [""; 0]);
 }

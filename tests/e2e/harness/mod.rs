@@ -103,6 +103,7 @@ pub fn run_elsewhere(release: Option<&str>, cgroups: Cgroups, filters: &[&str]) 
     let is_emulated = cgroups.is_emulated();
     let mut command = if is_emulated { script("guest") } else { Command::new("env") };
     command.args(["CI=true".to_owned(), format!("GPU_PREFLIGHT_STAGE={}", staged().display())]);
+    command.args(is_emulated.then(|| format!("{}=1", site::EMULATED)));
     command.args(release.map(|release| format!("GPU_PREFLIGHT_SLURM={release}"))).arg(env::current_exe().unwrap());
     let output = command.args(is_emulated.then_some("--test-threads=1")).args(filters).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);

@@ -4,6 +4,9 @@ use std::{env, fs, os::unix::fs::PermissionsExt, path::Path};
 
 use tempfile::TempDir;
 
+/// Set in the guest, where starting a program can take most of the usual deadline.
+pub(super) const EMULATED: &str = "GPU_PREFLIGHT_EMULATED";
+
 pub struct Site {
     files: TempDir,
     /// `None` for the Slurm of this machine.
@@ -13,7 +16,8 @@ pub struct Site {
 impl Site {
     /// gpu01 and gpu02, each with four GPUs under device cgroups, and the plugin with no config.
     pub fn two_nodes() -> Self {
-        Self { files: tempfile::tempdir().unwrap(), release: env::var("GPU_PREFLIGHT_SLURM").ok() }
+        let site = Self { files: tempfile::tempdir().unwrap(), release: env::var("GPU_PREFLIGHT_SLURM").ok() };
+        site.plugin("optional", "")
     }
 
     /// The same with gpu01 alone.
@@ -79,7 +83,12 @@ impl Site {
 
     /// `how` is `optional` or `required`.
     pub fn plugin(self, how: &str, arguments: &str) -> Self {
-        self.file("/etc/slurm/plugstack.conf", format!("{how} /usr/lib/gpu-preflight/libgpu_preflight.so {arguments}"))
+        let patience = if env::var_os(EMULATED).is_some() { "timeout_ms=20000" } else { "" };
+        let words = [how, "/usr/lib/gpu-preflight/libgpu_preflight.so", patience, arguments];
+        self.file(
+            "/etc/slurm/plugstack.conf",
+            words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
+        )
     }
 
     pub fn without_plugin(self) -> Self {
