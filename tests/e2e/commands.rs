@@ -2,11 +2,11 @@
 
 use std::{process::Command, thread};
 
-use crate::harness::{Site, can_run, codes, mpi::NO_SHELL_NOTE, repository};
+use crate::harness::{Site, can_run, codes, repository};
 
 #[test]
 fn check_sees_what_the_script_did_and_its_facts_replay_elsewhere() {
-    let cluster = start!(Site::new().config(NO_SHELL_NOTE));
+    let cluster = start!(Site::new());
     cluster
         .batch("--gres=gpu:1", "gpu-preflight check")
         .succeeded()
@@ -14,7 +14,8 @@ fn check_sees_what_the_script_did_and_its_facts_replay_elsewhere() {
 
     let job = cluster.batch(
         "--gres=gpu:1",
-        "SECRET=hunter2 CUDA_VISIBLE_DEVICES=2 gpu-preflight check --json -- which-gpu hunter2 | tee saved",
+        "unset SLURM_STEP_ID
+         SECRET=hunter2 CUDA_VISIBLE_DEVICES=2 gpu-preflight check --json -- which-gpu hunter2 | tee saved",
     );
     assert_eq!(codes(&[job.json()]), ["error mask-mismatch"]);
     assert!(!job.stdout.contains("hunter2"), "{job}");

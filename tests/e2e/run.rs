@@ -1,10 +1,10 @@
 //! `run`: the command gets a repaired environment, and all else as if it had been started directly.
 
-use crate::harness::{Site, codes};
+use crate::harness::{Site, codes, mpi::NO_SHELL_NOTE};
 
 #[test]
 fn run_repairs_the_mask_that_the_script_set_and_records_it() {
-    let cluster = start!(Site::new().config("watch = false"));
+    let cluster = start!(Site::new().config(&format!("watch = false\n{NO_SHELL_NOTE}")));
     let job = cluster.batch("--gres=gpu:1", "export CUDA_VISIBLE_DEVICES=2; gpu-preflight run -- which-gpu; sleep 1");
     job.succeeded().printed(&["running on /dev/nvidia0"]).told(&["fixed[mask-mismatch]"]);
     let records = cluster.records(&job);
