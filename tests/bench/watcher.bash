@@ -11,11 +11,11 @@ job='
   before=$(busy); sleep 30
   echo "busy $(($(busy) - before))"
   awk "/VmHWM/ { print \"memory\", \$2 }" /proc/$watcher/status
-  lookalike torch /tmp/cpu 2.4.0 cpu; wait; sleep 3
-  /tmp/cpu/bin/python -c "
+  lookalike torch /tmp/old 2.4.0 12.1 "sm_50 sm_60"; wait; sleep 3
+  /tmp/old/bin/python -c "
 import time, torch
 start = time.time()
-while \"cpu-only\" not in open(\"told\").read() and time.time() < start + 60: time.sleep(0.02)
+while \"arch-unsupported\" not in open(\"told\").read() and time.time() < start + 60: time.sleep(0.02)
 print(\"delay\", time.time() - start)"'
 samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=told bash -ec "$job" job \
   "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/torch-cuda12/bin/python")
@@ -23,9 +23,12 @@ judge "the watcher's share of a core" "$(median busy) / 30e9 * 100" % 0.1 "over 
 judge "the watcher's peak memory" "$(median memory) / 1024" MB 10 "after checking torch"
 judge "from an import to its finding" "$(median delay)" s 5 "a minute into the step"
 
+# Each step fails unless it has a watcher to end.
+watched='sleep 1.3; pgrep --full "^gpu-preflight part watcher"'
 for tracking in task linuxproc; do
   samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" --site "$here/$tracking" bash -ec '
-    as-user researcher salloc --quiet --gres=gpu:1 bash -ec "for _ in {1..15}; do srun sleep 1.3; done" >/dev/null
-    cat /lab/log/gpu01/stopwatch-exit')
+    as-user researcher salloc --quiet --no-shell --gres=gpu:1
+    for _ in {1..15}; do as-user researcher srun --jobid=1 --gres=gpu:1 sh -c "$1" >/dev/null; done
+    cat /lab/log/gpu01/stopwatch-exit' steps "$watched")
   judge "a watched step's end, proctrack/${tracking/task/cgroup}" "$(median exit) / 1000" ms 5 "the whole hook, median of 15"
 done
