@@ -38,7 +38,7 @@ fn a_job_that_ends_at_once_is_still_annotated() {
 
 #[test]
 fn an_array_tasks_annotation_reaches_no_sibling() {
-    let cluster = start!(Site::new().keeping_masks());
+    let cluster = start!(Site::new().keeping_masks().with_time_to_annotate());
     // The last task to start has the array's own id.
     for faulty in [1, 3] {
         let script = format!("[[ $SLURM_ARRAY_TASK_ID == {faulty} ]] && srun {WRONG_MASK} true; sleep 2");
@@ -59,6 +59,7 @@ fn a_components_annotation_reaches_no_other_component() {
         Site::two_nodes()
             .keeping_masks()
             .slurm("SchedulerType=sched/backfill")
+            .with_time_to_annotate()
             .file("/etc/lab/setup", "sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf")
     );
     cluster.job("CUDA_VISIBLE_DEVICES=3 srun -w gpu01 --gres=gpu:1 true : -w gpu02 true").succeeded();

@@ -10,7 +10,7 @@ fn leaving_out_the_first_card() -> Site {
 
 #[test]
 fn a_card_that_gres_conf_leaves_out_no_longer_takes_the_job() {
-    let cluster = start!(leaving_out_the_first_card());
+    let cluster = start!(leaving_out_the_first_card().with_time_to_annotate());
     cluster.job("srun --gres=gpu:1 --gpu-preflight=off which-gpu").printed(&["running on /dev/nvidia0"]);
 
     let job = cluster.job("srun --gres=gpu:1 sh -c 'echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER; which-gpu'");

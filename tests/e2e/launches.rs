@@ -32,9 +32,12 @@ fn multi_prog_a_terminal_and_an_empty_environment_are_checked() {
 
 #[test]
 fn a_job_with_an_extern_step_and_a_private_tmp_is_checked() {
-    assert_repairs(&start!(Site::new().keeping_masks().slurm("PrologFlags=Contain")));
+    assert_repairs(&start!(Site::new().keeping_masks().slurm("PrologFlags=Contain").with_time_to_annotate()));
 
-    let site = Site::new().keeping_masks().slurm("PrologFlags=Contain\nJobContainerType=job_container/tmpfs");
+    let site = Site::new()
+        .keeping_masks()
+        .slurm("PrologFlags=Contain\nJobContainerType=job_container/tmpfs")
+        .with_time_to_annotate();
     let cluster = start!(site.file("/etc/slurm/job_container.conf", "AutoBasePath=true\nBasePath=/run/containers"));
     cluster.on("gpu01", "touch /tmp/of-the-node");
     cluster.job("srun test ! -e /tmp/of-the-node").succeeded();

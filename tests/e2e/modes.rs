@@ -57,7 +57,7 @@ fn a_partition_has_its_own_mode_which_a_site_can_make_binding() {
 
 #[test]
 fn strict_stops_a_step_before_its_program_runs() {
-    let cluster = start!(Site::two_nodes().plugin("required", "mode=strict"));
+    let cluster = start!(Site::two_nodes().plugin("required", "mode=strict").with_time_to_annotate());
     cluster.on("gpu01", "chmod 600 /dev/nvidia0");
     let on_gpu = "-w gpu01 --gres=gpu:1";
     for job in [cluster.job(&format!("srun {on_gpu} echo ran")), cluster.batch(on_gpu, "echo ran")] {

@@ -77,6 +77,16 @@ impl Site {
         self.file("/etc/slurm/site.conf", text)
     }
 
+    /// For tests of the annotation of a job that ends at once. Under emulation, Slurm's commands can take longer than
+    /// the second that a step's end waits for them, so there each task's end is held up. Call it after `slurm`.
+    pub fn with_time_to_annotate(self) -> Self {
+        if env::var_os(EMULATED).is_none() {
+            return self;
+        }
+        let lines = fs::read_to_string(self.root().join("etc/slurm/site.conf")).unwrap_or_default();
+        self.file("/etc/slurm/linger", "#!/bin/sh\nsleep 4").slurm(&(lines + "TaskEpilog=/etc/slurm/linger"))
+    }
+
     pub fn config(self, text: &str) -> Self {
         self.file("/etc/gpu-preflight/config.toml", text)
     }
