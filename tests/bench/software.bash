@@ -23,5 +23,5 @@ for trial in "torch-cuda12 import torch; torch.cuda.is_available()" \
   check=$(median check) import=$(median import)
   judge "check of $name" "$check / 1000" ms 15 "median of 100"
   judge "check of $name / importing it" "100 * $check / $import" % 0.5 "the import's median of 5: $import us"
-  judge "check of $name, peak memory" "$(median memory) / 1024" MB 20 "median of 5"
+  judge "check of $name, peak memory" "$(median memory) * 1024 / 1000000" MB 20 "median of 5"
 done

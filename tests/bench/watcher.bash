@@ -20,7 +20,7 @@ print(\"delay\", time.time() - start)"'
 samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=told bash -ec "$job" job \
   "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/torch-cuda12/bin/python")
 judge "the watcher's share of a core" "$(median busy) / 30e9 * 100" % 0.1 "over 30 s, 11 processes"
-judge "the watcher's peak memory" "$(median memory) / 1024" MB 10 "after checking torch"
+judge "the watcher's peak memory" "$(median memory) * 1024 / 1000000" MB 10 "after checking torch"
 judge "from an import to its finding" "$(median delay)" s 5 "a minute into the step"
 
 # Each step fails unless it has a watcher to end.
