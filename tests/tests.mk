@@ -18,11 +18,7 @@ stage: packages
 	@rm -rf "$(STAGE)"
 	@$(MAKE) --silent install DESTDIR="$(STAGE)" PREFIX=/usr
 	@install -D -t "$(LAB)/bin" tests/cluster/inside/*
-	@mkdir "$(LAB)/driver" "$(LAB)/lib"
-	@$(CC) $(LAB_CFLAGS) -shared -fPIC -Wl,-soname,libcuda.so.1 tests/driver/cuda.c -o "$(LAB)/driver/libcuda.so.1"
-	@$(CC) $(LAB_CFLAGS) -shared -fPIC -Wl,-soname,libnvidia-ml.so.1 tests/driver/nvml.c -o "$(LAB)/driver/libnvidia-ml.so.580.65.06"
-	@ln -s libnvidia-ml.so.580.65.06 "$(LAB)/driver/libnvidia-ml.so.1"
-	@$(CC) $(LAB_CFLAGS) tests/programs/which-gpu.c "$(LAB)/driver/libcuda.so.1" -o "$(LAB)/bin/which-gpu"
+	@$(MAKE) --no-print-directory stage-driver
 	@$(CC) $(LAB_CFLAGS) tests/programs/send-packets.c -o "$(LAB)/bin/send-packets"
 	@mpicc.openmpi $(LAB_CFLAGS) tests/programs/hello.c -o "$(LAB)/bin/hello-openmpi"
 	@mpicc.mpich $(LAB_CFLAGS) tests/programs/hello.c -o "$(LAB)/bin/hello-mpich"
@@ -42,10 +38,11 @@ lint:
 	@tests/cluster/need $(TO_BUILD) shellcheck
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --all-targets -- -D warnings
-	grep -rlE '^#! ?/bin/(ba|busybox )?sh|^# shellcheck' .ci etc packaging tests --exclude='*.rs' | xargs shellcheck
+	grep -rlE '^#! ?/bin/(ba|busybox )?sh|^# shellcheck' .ci etc packaging tests --exclude='*.rs' | xargs shellcheck --external-sources
 
 # BENCH names the benchmarks to run, if not all.
 bench: stage
 	@$(AS_ROOT) tests/bench/run "$(STAGE)" $(BENCH)
+include tests/driver.mk
 include tests/report.mk
 include tests/mpi.mk

@@ -23,6 +23,7 @@ impl Cluster {
     pub fn start(site: Site) -> Self {
         let mut command = script("cluster");
         command.arg(staged()).args(site.release.iter().flat_map(|release| ["--slurm", release]));
+        command.args(site.driver.iter().flat_map(|branch| ["--driver", branch]));
         command.arg("--site").arg(site.root()).args(["sh", "-c", "echo $CLUSTER_PID; exec cat"]);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut pid = String::new();
@@ -145,9 +146,15 @@ impl Cluster {
         self.admin("srun --mpi=list 2>&1").split_whitespace().any(|word| word == kind)
     }
 
-    /// Replaces the faults of gpu01's simulated driver, which tests/driver/driver.h describes.
+    /// Replaces the faults of gpu01's simulated driver, which docs/testing.md lists.
     pub fn inject(&self, faults: &str) {
-        self.on("gpu01", &format!("cat >/run/driver/faults <<END\n{faults}\nEND"));
+        self.on("gpu01", &format!("cat >/run/driver/state <<END\n{faults}\nEND"));
+    }
+
+    /// The minors that root has opened on gpu01 since this was last asked, such as `0 1`.
+    pub fn take_roots_opens(&self) -> String {
+        let minors = r"sed -nE 's/^opened .dev.nvidia([0-9]+):.*uid 0$/\1/p' /run/driver/opens | sort -u | xargs";
+        self.on("gpu01", &format!("{minors}; : >/run/driver/opens"))
     }
 
     /// Each drained node and its reason. The nodes are then resumed.

@@ -11,12 +11,15 @@ pub struct Site {
     files: TempDir,
     /// `None` for the Slurm of this machine.
     pub(super) release: Option<String>,
+    /// `None` for the branch of NVIDIA's driver that was staged.
+    pub(super) driver: Option<String>,
 }
 
 impl Site {
     /// gpu01 and gpu02, each with four GPUs under device cgroups, and the plugin with no config.
     pub fn two_nodes() -> Self {
-        let site = Self { files: tempfile::tempdir().unwrap(), release: env::var("GPU_PREFLIGHT_SLURM").ok() };
+        let release = env::var("GPU_PREFLIGHT_SLURM").ok();
+        let site = Self { files: tempfile::tempdir().unwrap(), release, driver: None };
         site.plugin("optional", "")
     }
 
@@ -32,6 +35,16 @@ impl Site {
     /// The Slurm whose headers the plugin was built against, whichever release is under test.
     pub fn own_release(self) -> Self {
         Self { release: None, ..self }
+    }
+
+    /// Another branch of NVIDIA's driver, as tests/driver/provision names it.
+    pub fn driver(self, branch: &str) -> Self {
+        Self { driver: Some(branch.to_owned()), ..self }
+    }
+
+    /// A module of a version that no package has, so that the nodes get the doubles of libcuda and NVML.
+    pub fn doubles(self, version: &str) -> Self {
+        self.file("/etc/lab/driver-version", version)
     }
 
     /// The folder that is copied over the cluster's root.
