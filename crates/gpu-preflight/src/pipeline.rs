@@ -17,6 +17,7 @@ use crate::{
     model::{
         environment::Environment,
         facts::Facts,
+        health::Health,
         mask::Mask,
         record::{Report, Stage},
     },
@@ -43,6 +44,9 @@ pub fn run(subject: &Subject, target: &Target, policy: &Policy, may_repair: bool
     // The last tenth is for the reply.
     let end = Instant::now() + subject.patience * 9 / 10;
     let mut facts = gather::facts(subject);
+    if subject.may_load_nvml {
+        ask_nvml(&mut facts, subject.patience / 2);
+    }
     let root_will_change = subject.before_task_prolog && subject.step.is_some_and(|step| step.container);
     if !root_will_change && (facts.has_gpu_to_use() || target.scope() == Scope::All) {
         let mut gaps = Vec::new();
@@ -80,6 +84,20 @@ pub fn run(subject: &Subject, target: &Target, policy: &Policy, may_repair: bool
         decision = policy.decide(&facts, may_repair);
     }
     Outcome { facts, decision }
+}
+
+/// What the driver says now overrules a fault in the prolog's snapshot.
+fn ask_nvml(facts: &mut Facts, limit: Duration) {
+    let is_settled = |health: &Health| !health.gpus.iter().any(|gpu| gpu.is_faulty() || gpu.is_registering);
+    if facts.health.as_ref().is_some_and(is_settled) {
+        return;
+    }
+    let own = match ownership::of(facts) {
+        Ownership::NoGpus => return,
+        Ownership::Own { step, .. } => step,
+        _ => facts.managed_and_reachable(),
+    };
+    gather::cards::examine_reachable(facts, &own, limit);
 }
 
 fn read_software(target: &Target, environment: &Environment, end: Instant) -> Result<Option<Found>, String> {

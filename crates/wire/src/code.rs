@@ -102,6 +102,7 @@ registry! {
     GpuNotRequested "gpu-not-requested" Warning User Device Never;
     GpuBoundPerTask "gpu-bound-per-task" Note User Device Never;
     MaskMismatch "mask-mismatch" Error User Mask ByDefault;
+    MaskInvalid "mask-invalid" Error User Mask ByDefault;
     MaskMissing "mask-missing" Warning User Mask ByDefault;
     MaskOrder "mask-order" Warning Admin Mask Never;
     MaskForeign "mask-foreign" Note User Mask ByDefault;

@@ -2,95 +2,59 @@
 
 use wire::code::Code;
 
-use super::{gpus, ownership::Ownership};
+use super::{
+    gpus,
+    numbering::{self, Selection, is_in_pci_order, select, uses_mps},
+    ownership::Ownership,
+};
 use crate::model::{
-    devices::{Card, paths},
+    devices::{Standing, paths},
     facts::{Allocation, Facts},
     finding::{Edit, Finding},
-    mask::{self, Mask, ORDER, PCI_ORDER, VARIABLE},
+    mask::{Mask, ORDER, PCI_ORDER, VARIABLE},
 };
 
-enum Selection {
-    Nothing,
-    /// At least one GPU, and every reachable one would do.
-    Something,
-    Cards(Vec<u32>),
-    Unknown(&'static str),
+/// Whether the process has NVIDIA's GPUs to choose among. The mask of a job on another vendor's is not CUDA's.
+pub fn is_cudas_concern(facts: &Facts, ownership: &Ownership) -> bool {
+    match ownership {
+        Ownership::NoGpus | Ownership::Short(_) => false,
+        Ownership::Unknown(_) if facts.devices.other_vendor => false,
+        _ => !facts.devices.reachable().is_empty(),
+    }
 }
 
 pub fn selection(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
-    let reachable = facts.devices.reachable();
+    let usable = numbering::usable(facts);
     let (task, step) = match ownership {
-        Ownership::NoGpus | Ownership::Short(_) => return None,
-        _ if reachable.is_empty() => return None,
         Ownership::Own { task, step } => (task.as_slice(), Some(step.as_slice())),
-        // The mask of a job on another vendor's GPUs is not CUDA's.
-        Ownership::Unknown(_) if facts.devices.other_vendor => return None,
-        Ownership::Outside | Ownership::Unknown(_) => (&[][..], None),
+        _ => (&[][..], None),
     };
+    // No mask can lead to a card that CUDA passes over. That card's own fault is the thing to tell.
+    let lacks_own_card = usable.is_empty() || task.iter().any(|minor| !usable.contains(minor));
+    if !is_cudas_concern(facts, ownership) || lacks_own_card {
+        return None;
+    }
     // Only where there are others to choose does it matter which ones the mask selects.
-    let allowed = step.filter(|step| reachable.iter().any(|minor| !step.contains(minor)));
+    let allowed = step.filter(|step| usable.iter().any(|minor| !step.contains(minor)));
 
     let finding = match facts.mask() {
         Some(Mask::Hidden | Mask::Mig) => return None,
         Some(Mask::Uuids(_)) if facts.mask_is_slurms() => return None,
         Some(mask) if facts.mask_is_slurms() => return order(facts, &mask, allowed?),
         Some(mask) => mismatch(facts, &mask, allowed)?,
-        None => allowed.map(|_| missing(facts, &reachable))?,
+        None => missing(facts, &usable, allowed?),
     };
     Some(if finding.code == Code::CheckIncomplete { finding } else { completed(finding, facts, task) })
 }
 
-fn select(facts: &Facts, mask: &Mask, needs_names: bool) -> Selection {
-    let cards = facts.reachable_cards();
-    let minors = match (mask, &cards) {
-        (Mask::Indexes(indexes), _) if mask::select(indexes, facts.devices.reachable().len()).is_empty() => Vec::new(),
-        (Mask::Indexes(_), _) if !needs_names => return Selection::Something,
-        (_, None) => return Selection::Unknown("the driver's list of GPUs was not read"),
-        (_, Some(cards)) if cards.is_empty() => {
-            return Selection::Unknown("the driver lists none of the reachable GPUs");
-        }
-        (Mask::Indexes(_), _) if uses_mps(facts) => return Selection::Unknown("an MPS daemon numbers the GPUs"),
-        (Mask::Indexes(_), Some(cards)) if !is_in_pci_order(facts) && !is_one_model(cards) => {
-            return Selection::Unknown("CUDA puts the fastest of the reachable models first");
-        }
-        (Mask::Indexes(indexes), Some(cards)) => {
-            mask::select(indexes, cards.len()).iter().map(|at| cards[*at].minor).collect()
-        }
-        (Mask::Uuids(prefixes), Some(cards)) => match by_uuid(prefixes, cards) {
-            Ok(minors) => minors,
-            Err(cause) => return Selection::Unknown(cause),
-        },
-        (Mask::Hidden | Mask::Mig, _) => return Selection::Something,
-    };
-    if minors.is_empty() { Selection::Nothing } else { Selection::Cards(minors) }
+/// A card that gres.conf leaves out may be left out because it is broken, unless it has been seen to work.
+fn may_be_broken(facts: &Facts, minor: u32) -> bool {
+    let is_counted = facts.cards.iter().flatten().any(|card| card.minor == minor && card.standing == Standing::Counted);
+    !is_counted && !facts.managed_and_reachable().contains(&minor)
 }
 
-fn by_uuid(prefixes: &[String], cards: &[&Card]) -> Result<Vec<u32>, &'static str> {
-    let uuids: Option<Vec<&str>> = cards.iter().map(|card| card.uuid.as_deref()).collect();
-    let uuids = uuids.ok_or("the driver does not show every GPU's UUID")?;
-    let mut positions = Vec::new();
-    for prefix in prefixes.iter().map(|prefix| prefix.to_lowercase()) {
-        let mut matching = (0..).zip(&uuids).filter(|(_, uuid)| uuid.to_lowercase().starts_with(&prefix));
-        match (matching.next(), matching.next()) {
-            (Some((position, _)), None) => positions.push(position),
-            (Some(_), Some(_)) => return Err("a UUID in it fits several GPUs"),
-            (None, _) => break,
-        }
-    }
-    Ok(mask::select(&positions, cards.len()).iter().map(|at| cards[*at].minor).collect())
-}
-
-fn is_in_pci_order(facts: &Facts) -> bool {
-    facts.variable(ORDER) == Some(PCI_ORDER)
-}
-
-fn is_one_model(cards: &[&Card]) -> bool {
-    cards.windows(2).all(|pair| pair[0].model.is_some() && pair[0].model == pair[1].model)
-}
-
-fn uses_mps(facts: &Facts) -> bool {
-    ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"].iter().any(|name| facts.variable(name).is_some())
+fn may_be_skipped(minors: &[u32]) -> String {
+    format!("whether CUDA counts {} is not known", paths(minors))
 }
 
 fn setting(facts: &Facts) -> String {
@@ -102,13 +66,14 @@ fn undecided(facts: &Facts, cause: &str) -> Finding {
 }
 
 fn mismatch(facts: &Facts, mask: &Mask, allowed: Option<&[u32]>) -> Option<Finding> {
-    let count = facts.devices.reachable().len();
+    let count = numbering::usable(facts).len();
     let strangers: Vec<u32> = match select(facts, mask, allowed.is_some()) {
         Selection::Something => return None,
         Selection::Unknown(cause) => return Some(undecided(facts, cause)),
         Selection::Nothing => {
             let numbers = if count == 1 { "0".to_owned() } else { format!("0 to {}", count - 1) };
-            let evidence = format!("this process can open {}, which CUDA numbers {numbers}", gpus(count));
+            let verb = if count == facts.devices.reachable().len() { "open" } else { "use" };
+            let evidence = format!("this process can {verb} {}, which CUDA numbers {numbers}", gpus(count));
             return Some(
                 Finding::new(Code::MaskMismatch, format!("{} selects no GPU", setting(facts))).evidence([evidence]),
             );
@@ -118,6 +83,16 @@ fn mismatch(facts: &Facts, mask: &Mask, allowed: Option<&[u32]>) -> Option<Findi
             minors.into_iter().filter(|minor| !allowed.contains(minor)).collect()
         }
     };
+    let own = allowed?;
+    let mut doubts: Vec<u32> = strangers.iter().copied().filter(|minor| may_be_broken(facts, *minor)).collect();
+    if matches!(mask, Mask::Indexes(_)) {
+        doubts.extend(numbering::doubts_up_to(facts, own).into_iter().filter(|minor| !own.contains(minor)));
+        doubts.sort_unstable();
+        doubts.dedup();
+    }
+    if !doubts.is_empty() {
+        return Some(undecided(facts, &may_be_skipped(&doubts)));
+    }
     if strangers.is_empty() {
         return None;
     }
@@ -135,16 +110,26 @@ fn mismatch(facts: &Facts, mask: &Mask, allowed: Option<&[u32]>) -> Option<Findi
     Some(Finding { provisional, ..Finding::new(Code::MaskMismatch, message).evidence(why) })
 }
 
-fn missing(facts: &Facts, reachable: &[u32]) -> Finding {
+fn missing(facts: &Facts, usable: &[u32], own: &[u32]) -> Finding {
+    let strangers: Vec<u32> = usable.iter().copied().filter(|minor| !own.contains(minor)).collect();
+    if strangers.iter().all(|minor| may_be_broken(facts, *minor)) {
+        return Finding::incomplete(format!("{VARIABLE} is not set, and {}", may_be_skipped(&strangers)));
+    }
     if uses_mps(facts) {
         return Finding::incomplete(format!("{VARIABLE} is not set, and an MPS daemon decides which GPUs are used"));
     }
     Finding::new(Code::MaskMissing, format!("{VARIABLE} is not set, and this task can open GPUs that are not its own"))
-        .evidence([format!("it can open {}", paths(reachable))])
+        .evidence([format!("it can open {}", paths(usable))])
 }
 
 fn order(facts: &Facts, mask: &Mask, allowed: &[u32]) -> Option<Finding> {
     facts.task.as_ref().filter(|task| task.first_on_node)?;
+    // This is about the site's configuration, so every card that Slurm hands out is taken to work.
+    let mut doubts = numbering::doubts_up_to(facts, allowed);
+    doubts.retain(|minor| may_be_broken(facts, *minor));
+    if !doubts.is_empty() {
+        return Some(undecided(facts, &may_be_skipped(&doubts)));
+    }
     let selected = match select(facts, mask, true) {
         Selection::Unknown(cause) => return Some(undecided(facts, cause)),
         Selection::Cards(minors) if minors.iter().any(|minor| !allowed.contains(minor)) => paths(&minors),
@@ -152,7 +137,7 @@ fn order(facts: &Facts, mask: &Mask, allowed: &[u32]) -> Option<Finding> {
         Selection::Cards(_) | Selection::Something => return None,
     };
     let message = format!("Slurm allocated {}, and its {} selects {selected}", paths(allowed), setting(facts));
-    let in_order: Vec<u32> = facts.reachable_cards().iter().flatten().map(|card| card.minor).collect();
+    let in_order: Vec<u32> = numbering::usable_cards(facts).iter().flatten().map(|card| card.minor).collect();
     let finding =
         Finding::new(Code::MaskOrder, message).evidence([format!("in PCI order the cards are {}", paths(&in_order))]);
     Some(Finding {
@@ -162,24 +147,39 @@ fn order(facts: &Facts, mask: &Mask, allowed: &[u32]) -> Option<Finding> {
 }
 
 /// Adds what a mismatch and a missing mask have in common: the task's GPUs, the repair, and the TaskProlog's say.
-fn completed(mut finding: Finding, facts: &Facts, task: &[u32]) -> Finding {
+fn completed(finding: Finding, facts: &Facts, task: &[u32]) -> Finding {
     let setup = facts.setup.as_ref();
     let own = (!task.is_empty()).then(|| format!("this task was given {}", paths(task)));
     let flags = setup.filter(|setup| setup.gres.is_managed() && !setup.gres.sets_mask);
     let flags = flags.map(|_| format!("the Flags in gres.conf keep Slurm from setting {VARIABLE}"));
     let edits = repair(facts, task).unwrap_or_default();
     let help = match edits.as_slice() {
+        [] if numbering::usable(facts).len() > task.len() && flags.is_some() => by_uuid(facts, task),
         [] => format!("count from 0 in {VARIABLE}, or leave it as Slurm sets it"),
         edits => {
             let settings = edits.iter().map(|(name, value)| format!("{name}={}", value.as_deref().unwrap_or_default()));
             format!("use {}", settings.collect::<Vec<_>>().join(" "))
         }
     };
-    if setup.is_some_and(|setup| setup.task_prolog) && facts.task.as_ref().is_some_and(|task| task.before_task_prolog) {
-        finding.message = format!("before TaskProlog, {}", finding.message);
-        finding.provisional = true;
+    before_task_prolog(finding, facts).evidence(own.into_iter().chain(flags)).help(help).repaired_by(edits)
+}
+
+/// The advice where Slurm sets no mask and numbers are uncertain. A UUID leads to its card whatever the others do.
+fn by_uuid(facts: &Facts, task: &[u32]) -> String {
+    let cards = facts.cards.iter().flatten().filter(|card| task.contains(&card.minor));
+    match cards.map(|card| card.uuid.as_deref()).collect::<Option<Vec<_>>>() {
+        Some(uuids) if !uuids.is_empty() => format!("use {VARIABLE}={}", uuids.join(",")),
+        _ => format!("ask an admin to have Slurm set {VARIABLE}"),
     }
-    finding.evidence(own.into_iter().chain(flags)).help(help).repaired_by(edits)
+}
+
+/// Says so if the site's TaskProlog, which can still change the variables, has yet to run.
+pub fn before_task_prolog(finding: Finding, facts: &Facts) -> Finding {
+    let has_task_prolog = facts.setup.as_ref().is_some_and(|setup| setup.task_prolog);
+    if !has_task_prolog || !facts.task.as_ref().is_some_and(|task| task.before_task_prolog) {
+        return finding;
+    }
+    Finding { message: format!("before TaskProlog, {}", finding.message), provisional: true, ..finding }
 }
 
 /// The mask that selects exactly `task`, in integers, since vLLM and DeepSpeed crash on UUIDs.
@@ -192,10 +192,14 @@ fn repair(facts: &Facts, task: &[u32]) -> Option<Vec<Edit>> {
     if has_mig || slurms.map(Mask::parse) == Some(Mask::Mig) {
         return None;
     }
-    if facts.devices.reachable().len() == task.len() {
+    if numbering::usable(facts).len() == task.len() {
         return Some(vec![set_to((0..task.len()).collect())]);
     }
-    let cards = facts.reachable_cards()?;
+    // One card that CUDA passes over would turn these numbers into other cards'.
+    if !numbering::doubts_up_to(facts, task).is_empty() {
+        return None;
+    }
+    let cards = numbering::usable_cards(facts)?;
     let positions: Vec<usize> = (0..cards.len()).filter(|at| task.contains(&cards[*at].minor)).collect();
     let order = (!is_in_pci_order(facts)).then(|| (ORDER, Some(PCI_ORDER.to_owned())));
     (positions.len() == task.len()).then(|| [set_to(positions)].into_iter().chain(order).collect())

@@ -3,6 +3,7 @@
 
 pub mod audit;
 mod deep;
+mod device_order;
 mod devices;
 mod environment;
 mod mask;
@@ -10,6 +11,7 @@ mod mpi;
 #[cfg(test)]
 mod mpi_tests;
 mod node;
+pub mod numbering;
 pub mod ownership;
 pub mod pmi;
 mod request;
@@ -32,6 +34,8 @@ const CHECKS: &[Check] = &[
     devices::unconfined,
     devices::bound_per_task,
     request::not_requested,
+    // Before the mask, whose repair may need an order of its own.
+    device_order::invalid,
     mask::selection,
     environment::foreign_mask,
     environment::export_disabled,

@@ -59,14 +59,24 @@ fn driver(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
         Driver::Mismatch(library) => {
             let [kernel, library] =
                 [&facts.devices.driver, library].map(|version| version.as_deref().unwrap_or("of another version"));
-            Finding::new(
-                Code::DriverMismatch,
-                format!("the kernel module is {kernel} and the driver's libraries are {library}"),
-            )
-            .evidence(["NVML refuses to start, as after an upgrade without a reboot"])
+            let message = format!("the kernel module is {kernel} and the driver's libraries are {library}");
+            let finding = Finding::new(Code::DriverMismatch, message)
+                .evidence(["NVML refuses to start, as after an upgrade without a reboot"]);
+            if is_older(library, kernel) {
+                finding
+            } else {
+                let reprieve = "on a data-centre card CUDA may still start, but nvidia-smi and NCCL will not";
+                Finding { provisional: true, ..finding.evidence([reprieve]) }
+            }
         }
     };
     Some(finding.evidence(&health.consequence).help(HELP))
+}
+
+/// A libcuda that is older than the module never starts. False if either text is not a version.
+fn is_older(library: &str, kernel: &str) -> bool {
+    let numbers = |version: &str| version.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>();
+    matches!((numbers(library), numbers(kernel)), (Ok(library), Ok(kernel)) if library < kernel)
 }
 
 /// Judged from /dev as it is now, since a site's own Prolog often makes this node after ours has run.
@@ -97,16 +107,20 @@ fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
             let errors = (gpu.uncorrected_errors > 0)
                 .then(|| format!("uncorrected ECC errors since the last reset: {}", gpu.uncorrected_errors));
             let remap = gpu.remap_failed.then(|| "a row of memory could not be remapped".to_owned());
-            [errors, remap, gpu.needs_reset.clone()].into_iter().flatten().collect()
+            let start = gpu.fails_to_start.then(|| "the driver cannot initialise it, so CUDA leaves it out".to_owned());
+            [start, errors, remap, gpu.needs_reset.clone()].into_iter().flatten().collect()
         },
     )
 }
 
 fn fabric(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
-    let what = ["is waiting for Fabric Manager", "are waiting for Fabric Manager"];
-    for_each_gpu(facts, ownership, Code::FabricNotReady, what, |gpu| {
+    let what = ["has not been set up by Fabric Manager", "have not been set up by Fabric Manager"];
+    let finding = for_each_gpu(facts, ownership, Code::FabricNotReady, what, |gpu| {
         gpu.fabric.iter().map(|state| format!("its registration {state}")).collect()
-    })
+    })?;
+    // After a registration that failed CUDA starts, and a job that does not use NVLink may never notice.
+    let cuda_starts = !health(facts, ownership)?.gpus.iter().any(GpuHealth::is_stuck_in_fabric);
+    Some(Finding { provisional: finding.provisional || cuda_starts, ..finding })
 }
 
 fn busy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
@@ -126,8 +140,12 @@ fn busy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
 
 fn unanswered(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let health = health(facts, ownership)?;
-    let of_gpus = health.gpus.iter().filter(|gpu| gpu.lost.is_none());
-    let of_gpus = of_gpus.flat_map(|gpu| gpu.unknown.iter().map(|cause| format!("{}: {cause}", gpu.name())));
-    let causes: Vec<String> = health.unknown.iter().cloned().chain(of_gpus).collect();
+    let mut causes = health.unknown.clone();
+    for gpu in health.gpus.iter().filter(|gpu| gpu.lost.is_none()) {
+        causes.extend(gpu.unknown.iter().map(|cause| format!("{}: {cause}", gpu.name())));
+        if gpu.is_registering {
+            causes.push(format!("{}: Fabric Manager is still setting it up, which CUDA waits for", gpu.name()));
+        }
+    }
     (!causes.is_empty()).then(|| Finding::incomplete(causes.join("; ")))
 }

@@ -6,7 +6,7 @@ use crate::model::{
     facts::{Allocation, Facts},
     mask::Mask,
     record::Gpu,
-    setup::{Entry, Gres},
+    setup::{Entry, Gres, detects_nvidia},
 };
 
 /// GPUs are named by their minors.
@@ -55,7 +55,7 @@ pub fn of(facts: &Facts) -> Ownership {
     if gres.ordered && by_position.is_none() {
         return unknown("gres.conf lists fewer GPUs than Slurm has numbered");
     }
-    if !is_nvidia(gres, by_position.as_ref().map(|(_, step)| step.as_slice())) {
+    if !is_nvidia(facts, gres, by_position.as_ref().map(|(_, step)| step.as_slice())) {
         return unknown("they are not known to be NVIDIA's");
     }
 
@@ -82,10 +82,10 @@ pub fn of(facts: &Facts) -> Ownership {
     }
 }
 
-fn is_nvidia(gres: &Gres, allocated: Option<&[&Entry]>) -> bool {
+fn is_nvidia(facts: &Facts, gres: &Gres, allocated: Option<&[&Entry]>) -> bool {
     match allocated {
         Some(entries) => entries.iter().all(|entry| entry.minor().is_some()),
-        None if gres.entries.is_empty() => matches!(gres.autodetect.as_deref(), Some("nvml" | "nvidia")),
+        None if gres.entries.is_empty() => detects_nvidia(gres.autodetect.as_deref(), || facts.devices.has_nvidia()),
         None => gres.entries.iter().all(|entry| entry.minor().is_some()),
     }
 }

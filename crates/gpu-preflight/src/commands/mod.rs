@@ -61,6 +61,7 @@ pub fn run() -> ExitCode {
         ("part", "checker") => checker::run(),
         ("part", "recorder") => recorder::run(),
         ("part", "prolog") => prolog::part(),
+        ("part", "fabric") => prolog::follow_fabric(),
         ("part", "manual") => manual::run(Command::command(), word(3).as_ref()),
         ("part", "nvml") => nvml::run(),
         ("part", "selector") => selector::run(),

@@ -15,7 +15,7 @@ use crate::{
     gather::{
         self, driver,
         numbering::{self, Numbering},
-        nvml,
+        nvml::{self, Order},
         slurm::Files,
         survey::Survey,
     },
@@ -102,7 +102,7 @@ pub fn run(arguments: &Arguments) -> Status {
     Ok(findings.iter().any(|finding| finding.stands_as(Severity::Error)))
 }
 
-/// The cards that the driver has, and those that gres.conf says it should have.
+/// The cards that Slurm hands out: those that the driver has, and those that gres.conf says it should have.
 fn look(node: &Step, limit: Duration) -> Health {
     let numbering = Files::read(&node.slurm_conf).and_then(|files| Numbering::read(&files, &node.node)).ok();
     let devices = gather::devices::scan();
@@ -115,7 +115,10 @@ fn look(node: &Step, limit: Duration) -> Health {
     let survey = geteuid().is_root().then(|| Survey::new(limit).ok()).flatten();
     let cards =
         survey.as_ref().map_or_else(|| driver::cards(&devices.addresses, limit).unwrap_or_default(), Survey::cards);
-    let mut targets: Vec<Target> = cards.iter().filter(|card| !card.excluded).map(Target::of).collect();
+    // A card is often left out of gres.conf because it is broken, and that is no reason to drain the node.
+    let is_left_out = |card: &Card| should_have && numbering.as_ref().is_some_and(|it| it.leaves_out(card));
+    let mut targets: Vec<Target> =
+        cards.iter().filter(|card| !card.excluded && !is_left_out(card)).map(Target::of).collect();
     if cards.is_empty() {
         targets.extend(
             devices.addresses.iter().map(|address| Target { address: Some(address.clone()), ..Target::default() }),
@@ -132,7 +135,7 @@ fn look(node: &Step, limit: Duration) -> Health {
             survey.examine(targets, LONGEST_WAIT.min(limit * targets.len().max(1) as u32))
         }
         Some(survey) => survey.examine(targets, limit),
-        None => Ok(nvml::ask(targets.to_vec(), limit).for_user()),
+        None => Ok(nvml::ask(&Order { waits_for_fabric: true, ..Order::of(targets) }, limit).for_user()),
     });
     health.unknown.extend(numbering.and_then(|numbering| numbering.shortfall(devices.addresses.len())));
     health
@@ -149,7 +152,7 @@ pub fn examine(
     }
     // An empty list may be a masked /proc.
     let has_whole_list = !cards.is_empty() && cards.len() == driver::addresses().len();
-    let is_gone = |target: &Target| has_whole_list && target.address.is_none() && target.uuid.is_none();
+    let is_gone = |target: &Target| has_whole_list && target.address.is_none();
     let (gone, present): (Vec<Target>, Vec<Target>) = targets.iter().flatten().cloned().partition(is_gone);
     // Even without a card to ask about, NVML tells whether the driver works.
     let mut health = ask(&present).unwrap_or_else(|cause| Health { unknown: vec![cause], ..Health::default() });

@@ -8,6 +8,8 @@ use std::{
 
 use wire::{
     arguments::DEFAULT_TIMEOUT,
+    cgroup,
+    child::Program,
     exchange::{Reply, Request},
     option::Mode,
     prolog,
@@ -20,8 +22,9 @@ use crate::{
     gather::{self, numbering::Numbering, slurm::Files, snapshot, survey::Survey},
     model::{
         config::Annotate,
+        devices::Card,
         finding::Finding,
-        health::{Health, Snapshot},
+        health::{Snapshot, Target},
         record::{Record, Stage},
     },
     output::{self, annotation, drain, syslog},
@@ -31,6 +34,7 @@ use crate::{
 /// For what is neither NVML nor the controller.
 const SLACK: Duration = Duration::from_secs(2);
 const FOR_CONTROLLER: Duration = Duration::from_secs(60);
+const FOLLOWERS_LIFE: Duration = Duration::from_secs(600);
 /// A requeued job comes back no sooner, so an older snapshot may be of its last run.
 const SAME_RUN: Duration = Duration::from_secs(100);
 
@@ -98,44 +102,100 @@ fn check(step: &Step, by_plugin: bool) -> Result<(), String> {
     let (epoch, survey) = (snapshot::epoch(), Survey::new(limit)?);
     let mut cards = survey.cards();
     let targets = numbering.targets(step.gpus.as_deref().unwrap_or_default(), step.mask.as_deref(), &cards);
-    if targets.as_ref().is_ok_and(Vec::is_empty) {
-        return Ok(());
-    }
-    let health = node::examine(targets, &cards, |targets| survey.for_job(targets, step.uid));
-    health.complete(&mut cards);
-    let mut snapshot = Snapshot {
-        epoch,
-        by_plugin,
-        order: numbering.detected_order(&cards),
-        cards,
-        health: health.clone().for_user(),
+    let bystanders = match &targets {
+        Ok(own) if own.is_empty() => return Ok(()),
+        Ok(own) => bystanders(step, &numbering, own, &mut cards),
+        Err(_) => Vec::new(),
     };
-    // Saved before anything that can block, and again once there is a consequence to tell.
-    save(step, &snapshot)?;
+    let mut health = node::examine(targets, &cards, |own| survey.for_job(own, &bystanders, step.uid));
+    gather::cards::complete(&mut cards, &health.gpus);
+    // What ails a card that the job was not given is neither its concern nor a reason to drain.
+    health.gpus.retain(|gpu| !bystanders.contains(&gpu.target));
 
-    let (mut facts, findings) = node::judge(health, &policy);
-    if let Some(fault) = node::to_drain_for(&findings, &policy) {
+    let is_registering = health.gpus.iter().any(|gpu| gpu.is_registering);
+    let snapshot = Snapshot { epoch, by_plugin, order: numbering.detected_order(&cards), cards, health };
+    JobFolder::create(step.job, step.uid).map_err(|error| format!("{}: {error}", snapshot::path(step).display()))?;
+    // Saved before anything that can block.
+    save(step, &snapshot)?;
+    if is_registering {
+        start_following_fabric(step).map_err(|error| format!("the fabric was not followed: {error}"))?;
+    }
+    act_on(snapshot, step, &policy)
+}
+
+/// The cards to examine beside the job's own, because the job can open them and CUDA's numbering depends on them.
+/// Another job's card is never among them. Its standing is copied into `cards` from what that job's prolog found.
+fn bystanders(step: &Step, numbering: &Numbering, own: &[Target], cards: &mut [Card]) -> Vec<Target> {
+    let mut taken: Vec<u32> = own.iter().filter_map(|target| target.minor).collect();
+    let other_jobs = if numbering.confined { Vec::new() } else { snapshot::of_other_jobs(step) };
+    let mut knows_every_holder = true;
+    for other in other_jobs {
+        knows_every_holder &= other.health.unknown.is_empty();
+        gather::cards::complete(cards, &other.health.gpus);
+        taken.extend(other.health.gpus.iter().filter_map(|gpu| gpu.target.minor));
+    }
+    // Where Slurm neither hides the other cards nor sets a mask, every job needs one of ours.
+    let needs_idle_cards = !numbering.confined && !numbering.gres.sets_mask && knows_every_holder;
+    let free = cards.iter().filter(|card| !card.excluded && !taken.contains(&card.minor));
+    free.filter(|card| needs_idle_cards || numbering.leaves_out(card)).map(Target::of).collect()
+}
+
+/// Drains where the site has asked for that, and logs.
+fn act_on(mut snapshot: Snapshot, step: &Step, policy: &Policy) -> Result<(), String> {
+    let (mut facts, findings) = node::judge(snapshot.health.clone(), policy);
+    if let Some(fault) = node::to_drain_for(&findings, policy) {
         print(&prolog::more_time(FOR_CONTROLLER))?;
-        snapshot.health.consequence = Some(take_out(step, &policy, fault));
+        snapshot.health.consequence = Some(take_out(step, policy, fault));
         let _ = save(step, &snapshot);
-        facts
-            .health
-            .iter_mut()
-            .for_each(|health: &mut Health| health.consequence = snapshot.health.consequence.clone());
+        facts.health = Some(snapshot.health);
     }
     // A healthy job's one record comes from its first task.
     if findings.iter().any(Finding::matters) {
         let heading = Record { step: None, ..gather::step::heading(Some(step), policy.mode) };
-        output::log(&node::record(&heading, Stage::Prolog, &facts, &policy), &policy.config.log);
+        output::log(&node::record(&heading, Stage::Prolog, &facts, policy), &policy.config.log);
     }
     Ok(())
 }
 
+/// srun gives up on a prolog that takes as long as CUDA waits, so the job starts, and another process does the waiting.
+fn start_following_fabric(step: &Step) -> io::Result<()> {
+    let follower = Program::new(Path::new("/proc/self/exe"), &["part", "fabric"]).input(serde_json::to_vec(step)?);
+    follower.detach_with(&[], &cgroup::ways_out().map_err(io::Error::other)?, FOLLOWERS_LIFE)
+}
+
+/// Waits for the registrations that were under way in the prolog, and acts as the prolog would on one that lasts.
+pub fn follow_fabric() -> Status {
+    let step: Step = serde_json::from_reader(io::stdin().lock()).map_err(|error| error.to_string())?;
+    let policy = Policy::new(gather::config::load(step.config.as_deref(), &step.slurm_conf)?, Some(&step));
+    let Some(mut snapshot) = snapshot::load(&step) else { return Ok(false) };
+    let registering = snapshot.health.gpus.iter().filter(|gpu| gpu.is_registering);
+    let targets: Vec<Target> = registering.map(|gpu| gpu.target.clone()).collect();
+
+    let limit = Duration::from_millis(policy.config.node.timeout_ms);
+    let later = Survey::new(limit)?.examine(&targets, limit)?;
+    let has_failed = later.gpus.iter().any(|gpu| gpu.fabric.is_some());
+    // The prolog may have added a consequence since.
+    snapshot = snapshot::load(&step).unwrap_or(snapshot);
+    for gpu in &mut snapshot.health.gpus {
+        if let Some(later) = later.gpus.iter().find(|later| later.target == gpu.target) {
+            gpu.fabric = later.fabric.clone();
+            (gpu.fabric_gave_up, gpu.is_registering) = (later.fabric_gave_up, later.is_registering);
+        }
+    }
+    snapshot.health.is_old = false;
+    // A job that has ended has no folder left.
+    let _ = save(&step, &snapshot);
+    if has_failed {
+        act_on(snapshot, &step, &policy)?;
+    }
+    Ok(false)
+}
+
 fn save(step: &Step, snapshot: &Snapshot) -> Result<(), String> {
-    let bytes = serde_json::to_vec(snapshot).map_err(|error| error.to_string())?;
-    let saved =
-        JobFolder::create(step.job, step.uid).and_then(|_| state::replace(&snapshot::path(step), &bytes, 0o644));
-    saved.map_err(|error| format!("{}: {error}", snapshot::path(step).display()))
+    let for_user = Snapshot { health: snapshot.health.clone().for_user(), ..snapshot.clone() };
+    let bytes = serde_json::to_vec(&for_user).map_err(|error| error.to_string())?;
+    let path = snapshot::path(step);
+    state::replace(&path, &bytes, 0o644).map_err(|error| format!("{}: {error}", path.display()))
 }
 
 /// Drains the node and requeues the job. Gives what came of it.

@@ -15,7 +15,7 @@ use nix::{
 use super::driver;
 use crate::model::devices::{Access, DeviceFile, Devices};
 
-const NVIDIA_MAJOR: u64 = 195;
+pub const NVIDIA_MAJOR: u64 = 195;
 /// Higher minors are nvidia-modeset and nvidiactl.
 const LAST_GPU_MINOR: u64 = 247;
 
@@ -63,7 +63,7 @@ pub fn probe(path: &str) -> DeviceFile {
     DeviceFile { path: path.to_owned(), minor, access }
 }
 
-fn minor_in_name(name: &str) -> Option<u32> {
+pub fn minor_in_name(name: &str) -> Option<u32> {
     name.strip_prefix("nvidia")?.parse().ok()
 }
 

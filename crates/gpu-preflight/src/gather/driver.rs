@@ -1,9 +1,13 @@
 //! What NVIDIA's kernel module shows in /proc and /sys.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::deadline;
-use crate::model::devices::Card;
+use crate::model::devices::{Card, Standing};
 
 const GPUS: &str = "/proc/driver/nvidia/gpus";
 
@@ -25,6 +29,16 @@ pub fn addresses() -> Vec<String> {
     // A domain can have more than four digits.
     addresses.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
     addresses
+}
+
+/// How many MIG instances the card has. Listing them touches no GPU.
+pub fn mig_instances(minor: u32) -> usize {
+    let inside = |folder: &Path, prefix: &str| -> Vec<PathBuf> {
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix)).map(|it| it.path()).collect()
+    };
+    let partitions = inside(Path::new(&format!("/proc/driver/nvidia/capabilities/gpu{minor}/mig")), "gi");
+    partitions.iter().map(|partition| inside(partition, "ci").len()).sum()
 }
 
 /// Reads each GPU's `information`, which up to R580 can wake the GPU and wait for its firmware.
@@ -52,6 +66,7 @@ fn card(address: &str, information: &str) -> Option<Card> {
         model: field("Model"),
         capability: None,
         excluded: field("GPU Excluded").is_some_and(|value| value == "Yes"),
+        standing: Standing::Unknown,
     })
 }
 
@@ -70,7 +85,8 @@ mod tests {
     fn what_the_driver_does_not_know_yet_is_absent() {
         let text =
             "Model: \t\t Unknown\nGPU UUID: \t GPU-????????-????\nBus Location: \t 0000:3b:00.0\nDevice Minor: \t 2\n";
-        assert_eq!(card("a", text), Some(Card { address: "a".into(), minor: 2, ..Card::default() }));
+        let expected = Card { address: "a".into(), minor: 2, standing: Standing::Unknown, ..Card::default() };
+        assert_eq!(card("a", text), Some(expected));
         assert_eq!(card("a", ""), None);
     }
 }

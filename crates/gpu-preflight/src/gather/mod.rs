@@ -1,6 +1,7 @@
 //! All the reading of the machine. Each fact is gathered only when a check could need it.
 
 pub mod audit;
+pub mod cards;
 pub mod command;
 pub mod config;
 pub mod cuda;
@@ -20,6 +21,7 @@ pub mod node_state;
 pub mod numbering;
 pub mod nvml;
 pub mod options;
+pub mod private_dev;
 pub mod process;
 pub mod program;
 pub mod python;
@@ -40,7 +42,6 @@ use wire::step::Step;
 use crate::model::{
     environment::Environment,
     facts::{Allocation, Facts, VARIABLES},
-    health::GpuHealth,
     mask::{self, Mask},
 };
 
@@ -100,11 +101,6 @@ pub fn facts(subject: &Subject) -> Facts {
         let cards = driver::cards(&facts.devices.addresses, FOR_CARDS.min(subject.patience / 4));
         facts.cards = or_gap(cards, needed.then_some(&mut facts.gaps));
     }
-    // What the driver says now overrules a fault in the snapshot.
-    if subject.may_load_nvml && facts.health.as_ref().is_none_or(|health| health.gpus.iter().any(GpuHealth::is_faulty))
-    {
-        nvml::complete(&mut facts, subject.patience / 2);
-    }
     facts
 }
 
@@ -128,7 +124,8 @@ fn needs_setup(facts: &Facts) -> bool {
         Some(Mask::Uuids(_)) => false,
         Some(Mask::Hidden | Mask::Mig) | None => true,
     };
-    !(facts.counts_agree() && mask_is_plain)
+    let order_is_valid = facts.variable(mask::ORDER).is_none_or(|order| mask::ORDERS.contains(&order));
+    !(facts.counts_agree() && mask_is_plain && order_is_valid)
 }
 
 fn needs_cards(facts: &Facts) -> bool {

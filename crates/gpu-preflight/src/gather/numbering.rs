@@ -4,13 +4,19 @@ use std::fs;
 
 use wire::conf::Conf;
 
-use super::{gres, slurm::Files};
-use crate::model::{devices::Card, health::Target, setup::Gres};
+use super::{driver, gres, slurm::Files};
+use crate::model::{
+    devices::Card,
+    health::Target,
+    setup::{Entry, Gres, detects_nvidia},
+};
 
 pub struct Numbering {
     pub gres: Gres,
     /// How many GPUs slurm.conf gives the node.
     pub declared: Option<usize>,
+    /// Device cgroups keep each job from the others' GPUs.
+    pub confined: bool,
     /// Shards or MPS are on only some GPUs, and are numbered among those.
     has_own_sharing_list: bool,
 }
@@ -18,14 +24,14 @@ pub struct Numbering {
 impl Numbering {
     pub fn read(files: &Files, node: &str) -> Result<Self, String> {
         let conf = files.beside("gres.conf")?;
-        let gres = gres::list(&files.slurm, &conf, node)?;
+        let (gres, confined) = (gres::list(&files.slurm, &conf, node)?, files.confines_devices()?);
         let declared = gres::declared(&files.slurm, node).map(|types| types.iter().map(|(_, count)| count).sum());
-        Ok(Self { has_own_sharing_list: has_own_sharing_list(&conf, node, &gres)?, gres, declared })
+        Ok(Self { has_own_sharing_list: has_own_sharing_list(&conf, node, &gres)?, gres, declared, confined })
     }
 
     /// Whether any of the node's GPUs should be NVIDIA's.
     pub fn expects_nvidia(&self) -> bool {
-        let is_detected = matches!(self.gres.autodetect.as_deref(), Some("nvml" | "nvidia"));
+        let is_detected = detects_nvidia(self.gres.autodetect.as_deref(), || !driver::addresses().is_empty());
         !self.gres.minors().is_empty() || (self.gres.entries.is_empty() && is_detected)
     }
 
@@ -50,6 +56,8 @@ impl Numbering {
         match self.gres.autodetect.as_deref() {
             Some("nvml") => {}
             Some("nvidia") => minors.sort_unstable(),
+            // It is the first of those two that this Slurm has, so their orders must agree.
+            Some("full") if minors.is_sorted() => {}
             _ => minors.clear(),
         }
         minors
@@ -65,24 +73,47 @@ impl Numbering {
         for (index, word) in indexes.split(',').zip(words) {
             let unknown = || format!("which card is number {index} in Slurm's list is unknown{why}");
             let index: usize = index.parse().map_err(|_| unknown())?;
-            let target = if word.starts_with("GPU-") || word.starts_with("MIG-") {
-                let card = cards.iter().find(|card| card.uuid.as_deref() == Some(word));
-                card.map_or(Target { uuid: Some(word.to_owned()), ..Target::default() }, Target::of)
+            let listed = self.gres.entries.get(index).filter(|_| self.gres.ordered);
+            let target = if let Some(card) = cards.iter().find(|card| card.uuid.as_deref() == Some(word)) {
+                Target::of(card)
             } else if self.has_own_sharing_list {
                 return Err(unknown());
-            } else {
-                let minor = match self.gres.entries.get(index).filter(|_| self.gres.ordered) {
-                    Some(entry) => entry.minor(),
-                    None => Some(*order.get(index).ok_or_else(unknown)?),
-                };
-                let Some(minor) = minor else { continue };
+            } else if word.starts_with("MIG-") {
+                let parent = listed.map_or_else(|| self.detected_parent(index, cards), Entry::minor);
+                Target { uuid: Some(word.to_owned()), ..by_minor(parent.ok_or_else(unknown)?, cards) }
+            } else if let Some(entry) = listed {
+                let Some(minor) = entry.minor() else { continue };
                 by_minor(minor, cards)
+            } else {
+                by_minor(*order.get(index).ok_or_else(unknown)?, cards)
             };
             if !targets.contains(&target) {
                 targets.push(target);
             }
         }
         Ok(targets)
+    }
+
+    /// The card of the MIG instance at `index`. AutoDetect lists whole GPUs first, and then instances by their cards.
+    fn detected_parent(&self, index: usize, cards: &[Card]) -> Option<u32> {
+        let mut minors: Vec<u32> = cards.iter().filter(|card| !card.excluded).map(|card| card.minor).collect();
+        minors.sort_unstable();
+        let (mut whole, mut parents) = (0, Vec::new());
+        for minor in minors {
+            match driver::mig_instances(minor) {
+                0 => whole += 1,
+                count => parents.extend(std::iter::repeat_n(minor, count)),
+            }
+        }
+        if self.declared.is_some_and(|declared| declared != whole + parents.len()) {
+            return None;
+        }
+        parents.get(index.checked_sub(whole)?).copied()
+    }
+
+    /// Whether gres.conf names the node's GPUs, and not this one. Slurm gives it to no job, and hides it from none.
+    pub fn leaves_out(&self, card: &Card) -> bool {
+        !self.gres.entries.is_empty() && !self.gres.minors().contains(&card.minor)
     }
 }
 
@@ -139,12 +170,14 @@ mod tests {
 
     #[test]
     fn slurms_uuids_need_no_list() {
-        assert_eq!(names("AutoDetect=nvml", 9, "1,7", Some("GPU-1,MIG-a")).unwrap(), "1 MIG-a");
+        assert_eq!(names("AutoDetect=nvml", 9, "1,7", Some("GPU-1,GPU-2")).unwrap(), "1 2");
     }
 
     #[test]
     fn a_number_that_could_name_two_cards_is_unknown() {
         assert!(names("AutoDetect=nvml", 2, "0", None).is_err());
+        assert!(names("AutoDetect=full", 3, "0", None).is_err());
+        assert!(names("AutoDetect=nvml", 3, "0", Some("MIG-a")).is_err());
         assert!(names("Name=gpu File=/dev/nvidia[0-2]\nName=shard Count=4 File=/dev/nvidia2", 3, "0", None).is_err());
         assert!(names("Name=gpu File=/dev/nvidia[0-2]\nName=shard Count=4", 3, "0", None).is_ok());
     }

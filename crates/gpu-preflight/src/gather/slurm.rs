@@ -26,13 +26,18 @@ impl<'a> Files<'a> {
         }
     }
 
-    pub fn setup(&self, node: &str) -> Result<Setup, String> {
+    /// Whether Slurm is set up to keep each job from the devices that it was not given.
+    pub fn confines_devices(&self) -> Result<bool, String> {
         let cgroup = self.beside("cgroup.conf")?;
         let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
+        Ok(self.slurm.get("TaskPlugin").is_some_and(|plugins| plugins.contains("cgroup"))
+            && cgroup.get("ConstrainDevices").is_some_and(is_yes))
+    }
+
+    pub fn setup(&self, node: &str) -> Result<Setup, String> {
         Ok(Setup {
             gres: gres::list(&self.slurm, &self.beside("gres.conf")?, node)?,
-            confined: self.slurm.get("TaskPlugin").is_some_and(|plugins| plugins.contains("cgroup"))
-                && cgroup.get("ConstrainDevices").is_some_and(is_yes),
+            confined: self.confines_devices()?,
             task_prolog: self.slurm.get("TaskProlog").is_some_and(|program| !program.is_empty()),
             mpi_default: self.slurm.get("MpiDefault").map(str::to_lowercase).filter(|pmi| pmi != "none"),
         })

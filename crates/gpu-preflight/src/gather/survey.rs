@@ -7,10 +7,14 @@ use std::{
     fs::File,
     io::{self, Read},
     os::fd::AsFd,
+    sync::Once,
     time::{Duration, Instant},
 };
 
-use wire::{cgroup, child::is_readable_by};
+use wire::{
+    cgroup,
+    child::{Progress, is_readable_by},
+};
 
 use super::{
     FOR_CARDS, driver,
@@ -18,7 +22,7 @@ use super::{
     nvml::{self, Answer, Order},
 };
 use crate::model::{
-    devices::Card,
+    devices::{Card, Standing},
     health::{GpuHealth, Health, Target},
 };
 
@@ -36,8 +40,15 @@ pub struct Survey {
     limit: Duration,
 }
 
+/// The last examination of a GPU, and whose job it was made for.
+struct Note {
+    gpu: GpuHealth,
+    uid: u32,
+    age: Duration,
+}
+
 fn note_of(target: &Target) -> String {
-    format!("gpu {}", target.name())
+    format!("gpu {}", target.uuid.clone().unwrap_or_else(|| target.name()))
 }
 
 fn text(error: io::Error) -> String {
@@ -52,7 +63,9 @@ impl Survey {
     /// The node's cards as procfs gives them. They are read once for each load of the driver, since that can block.
     pub fn cards(&self) -> Vec<Card> {
         match self.state.read::<Vec<Card>>("cards") {
-            Some((cards, age)) if !cards.is_empty() || age < REFRESH => cards,
+            Some((cards, age)) if !cards.is_empty() || age < REFRESH => {
+                cards.into_iter().map(|card| Card { standing: Standing::Unknown, ..card }).collect()
+            }
             _ => {
                 let cards = driver::cards(&driver::addresses(), FOR_CARDS).unwrap_or_default();
                 self.state.write("cards", &cards);
@@ -70,70 +83,85 @@ impl Survey {
         self.state.read("slow").is_some_and(|(is_slow, _)| is_slow)
     }
 
-    /// For a job of `uid`, which waits for NVML only if the node is quick or a GPU was faulty the last time.
-    pub fn for_job(&self, targets: &[Target], uid: u32) -> Result<Health, String> {
-        let kept: Vec<Option<((GpuHealth, u32), Duration)>> =
-            targets.iter().map(|target| self.state.read(&note_of(target))).collect();
-        let gpus = || kept.iter().flatten().map(|((gpu, _), _)| gpu.clone()).collect();
-        let was_faulty = kept.iter().flatten().any(|((gpu, _), _)| gpu.is_faulty());
-        let all_kept = |is_good: &dyn Fn(u32, Duration) -> bool| {
-            kept.iter().all(|kept| kept.as_ref().is_some_and(|((_, uid), age)| is_good(*uid, *age)))
-        };
+    /// For a job of `uid`. `bystanders` are cards that are not the job's, and that its numbering depends on.
+    ///
+    /// The job waits for NVML only if the node is quick, or if it needs an answer that the notes do not have: on a
+    /// card of its own that was faulty the last time, or on a bystander.
+    pub fn for_job(&self, own: &[Target], bystanders: &[Target], uid: u32) -> Result<Health, String> {
+        let targets = [own, bystanders].concat();
+        let order = Order { for_uid: Some(uid), stuck_in_fabric: self.stuck_in_fabric(own), ..Order::of(&targets) };
+        let notes: Vec<Note> = targets.iter().filter_map(|target| self.note(target)).collect();
+        let has_every_note = notes.len() == targets.len();
+        let was_faulty = notes.iter().any(|note| own.contains(&note.gpu.target) && note.gpu.is_faulty());
+        let mut remembered = Health { gpus: notes.iter().map(|note| note.gpu.clone()).collect(), ..Health::default() };
+
+        if was_faulty {
+            return self.wait_for(&order, self.limit, self.limit);
+        }
         let in_array = self.state.read::<()>(&format!("array of {uid}")).is_some_and(|(_, age)| age < RECENT);
-        if !was_faulty && in_array && all_kept(&|owner, age| owner == uid && age < RECENT) {
-            return Ok(Health { gpus: gpus(), ..Health::default() });
+        if in_array && has_every_note && notes.iter().all(|note| note.uid == uid && note.age < RECENT) {
+            return Ok(remembered);
         }
-        if was_faulty || !self.is_slow() {
-            return self.wait_for(targets, uid, self.limit, if was_faulty { self.limit } else { SLOW });
+        let is_fresh = |target: &Target| notes.iter().any(|note| note.gpu.target == *target && note.age < REFRESH);
+        if !self.is_slow() || !bystanders.iter().all(is_fresh) {
+            return self.wait_for(&order, self.limit, SLOW);
         }
-        let mut health = Health { gpus: gpus(), ..Health::default() };
-        if !all_kept(&|_, age| age < REFRESH) {
-            let is_started = self.start(targets, uid, now(), Duration::ZERO).map_err(text)?.is_some();
+        if !targets.iter().all(is_fresh) {
+            let is_started = self.start(&order, now(), Duration::ZERO).map_err(text)?.is_some();
             let cause = if is_started { "NVML is slow on this node" } else { "an earlier NVML check is still running" };
-            health.unknown.push(format!("{cause}, so the job did not wait for it"));
+            remembered.unknown.push(format!("{cause}, so the job did not wait for it"));
         }
-        Ok(health)
+        Ok(remembered)
     }
 
     /// For the node's own sake, however slow it is.
     pub fn examine(&self, targets: &[Target], limit: Duration) -> Result<Health, String> {
-        self.wait_for(targets, 0, limit, limit)
+        let stuck_in_fabric = self.stuck_in_fabric(targets);
+        let order = Order { for_uid: Some(0), waits_for_fabric: true, stuck_in_fabric, ..Order::of(targets) };
+        self.wait_for(&order, limit, limit)
+    }
+
+    fn note(&self, target: &Target) -> Option<Note> {
+        let ((gpu, uid), age): ((GpuHealth, u32), _) = self.state.read(&note_of(target))?;
+        (gpu.target == *target).then_some(Note { gpu, uid, age })
+    }
+
+    fn stuck_in_fabric(&self, targets: &[Target]) -> Vec<Target> {
+        let notes = targets.iter().filter_map(|target| self.note(target));
+        notes.filter(|note| note.gpu.is_stuck_in_fabric() && note.age < REFRESH).map(|note| note.gpu.target).collect()
     }
 
     /// `patience` is with another job's child.
-    fn wait_for(&self, targets: &[Target], uid: u32, limit: Duration, patience: Duration) -> Result<Health, String> {
-        let deadline = Instant::now() + limit;
+    fn wait_for(&self, order: &Order, limit: Duration, patience: Duration) -> Result<Health, String> {
+        let mut deadline = Instant::now() + limit;
         let mut answers = self
-            .start(targets, uid, now() + limit, patience)
+            .start(order, now() + limit, patience)
             .map_err(text)?
             .ok_or("an earlier NVML check is still running")?;
         let (mut output, mut buffer) = (Vec::new(), [0; 4096]);
-        while !nvml::is_whole(&output) {
+        loop {
             if !is_readable_by(answers.as_fd(), deadline) {
                 self.state.write("slow", true);
-                return Ok(nvml::health(targets, &output, &format!("timed out after {} ms", limit.as_millis())));
+                let silence = format!("timed out after {} ms", limit.as_millis());
+                return Ok(nvml::health(&order.targets, &output, &silence));
             }
-            match answers.read(&mut buffer) {
-                Ok(count @ 1..) => output.extend_from_slice(&buffer[..count]),
-                _ => break,
+            let Ok(count @ 1..) = answers.read(&mut buffer) else { break };
+            output.extend_from_slice(&buffer[..count]);
+            match nvml::progress(&output) {
+                Progress::Whole => break,
+                Progress::Needs(time) => deadline = Instant::now() + time,
+                Progress::Partial => {}
             }
         }
-        Ok(nvml::health(targets, &output, "crashed"))
+        Ok(nvml::health(&order.targets, &output, "crashed"))
     }
 
     /// The pipe from a new child, or `None` if another has the node.
-    fn start(
-        &self,
-        targets: &[Target],
-        uid: u32,
-        deadline: Duration,
-        patience: Duration,
-    ) -> io::Result<Option<io::PipeReader>> {
+    fn start(&self, order: &Order, deadline: Duration, patience: Duration) -> io::Result<Option<io::PipeReader>> {
         let Some(lock): Option<File> = self.state.lock(deadline, patience)? else { return Ok(None) };
         let (reader, writer) = io::pipe()?;
         // With PrologFlags=RunInJob we are inside the job, where a stuck child would drain the node.
         let ways_out = cgroup::ways_out().map_err(io::Error::other)?;
-        let order = Order { targets: targets.to_vec(), for_uid: Some(uid) };
         order.program().detach_with(&[writer.as_fd(), lock.as_fd()], &ways_out, CHILD_LIFE)?;
         Ok(Some(reader))
     }
@@ -143,12 +171,18 @@ impl Survey {
 pub fn serve(order: &Order, tell: impl Fn(&Answer) + Sync) {
     let start = Instant::now();
     let keeper = order.for_uid.and_then(|uid| Some((NodeState::open().ok()?, uid)));
-    nvml::examine(&order.targets, |answer| {
-        if let (Answer::Gpu(gpu), Some((state, uid))) = (&answer, &keeper) {
-            state.write(&note_of(&gpu.target), (gpu, uid));
+    // The wait for the fabric says nothing of the node's speed, so only the first of the two moments counts.
+    let pace = Once::new();
+    let keep_and_tell = |answer: Answer| {
+        match (&answer, &keeper) {
+            (Answer::Gpu(gpu), Some((state, uid))) => state.write(&note_of(&gpu.target), (gpu, uid)),
+            (Answer::WaitingForFabric | Answer::Done, Some((state, _))) => {
+                pace.call_once(|| state.write("slow", start.elapsed() > SLOW));
+            }
+            _ => {}
         }
         tell(&answer);
-    });
-    keeper.iter().for_each(|(state, _)| state.write("slow", start.elapsed() > SLOW));
-    tell(&Answer::Done);
+    };
+    nvml::examine(order, keep_and_tell);
+    keep_and_tell(Answer::Done);
 }

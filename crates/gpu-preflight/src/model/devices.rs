@@ -75,6 +75,19 @@ pub struct Card {
     pub capability: Option<(u32, u32)>,
     /// The driver was told to leave it alone, so CUDA does not count it.
     pub excluded: bool,
+    pub standing: Standing,
+}
+
+/// Whether CUDA gives a card a number. It passes over one that it cannot use, and numbers the rest without it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    /// Facts that were saved without a standing were judged as if every card had this one.
+    #[default]
+    Counted,
+    Skipped,
+    /// It was not examined, or drivers differ on it.
+    Unknown,
 }
 
 /// "/dev/nvidia0, /dev/nvidia2".

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::devices::Card;
+use super::devices::{Card, Standing};
+
+/// The first driver that is known to pass over a card in MIG mode that has no instance.
+const SKIPS_EMPTY_MIG_CARDS: u32 = 550;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,7 +36,7 @@ pub enum Driver {
 pub struct Target {
     pub minor: Option<u32>,
     pub address: Option<String>,
-    /// Of a GPU, or of a MIG instance.
+    /// Of a MIG instance. The minor and the address are then its card's.
     pub uuid: Option<String>,
 }
 
@@ -42,9 +45,13 @@ impl Target {
         Self { minor: Some(card.minor), address: Some(card.address.clone()), uuid: None }
     }
 
+    pub fn is_instance(&self) -> bool {
+        self.uuid.is_some()
+    }
+
     pub fn name(&self) -> String {
         let node = self.minor.map(|minor| format!("/dev/nvidia{minor}"));
-        node.or(self.uuid.clone()).or(self.address.clone()).unwrap_or_default()
+        node.or(self.address.clone()).unwrap_or_default()
     }
 }
 
@@ -57,13 +64,19 @@ pub struct GpuHealth {
     pub mig: bool,
     /// What shows that it is off the bus.
     pub lost: Option<String>,
+    /// The driver fails to initialise it, so that opening it gives an I/O error.
+    pub fails_to_start: bool,
     /// ECC errors since the last reset.
     pub uncorrected_errors: u64,
     pub remap_failed: bool,
     /// Why it needs a reset.
     pub needs_reset: Option<String>,
-    /// How far Fabric Manager is, if it is not done.
+    /// What is wrong with its registration with Fabric Manager.
     pub fabric: Option<String>,
+    /// The registration ended in an error. CUDA starts all the same, where it waits for one that has not ended.
+    pub fabric_gave_up: bool,
+    /// The registration is under way, and has not been followed long enough to be a fault.
+    pub is_registering: bool,
     pub holders: Vec<Holder>,
     pub unknown: Vec<String>,
 }
@@ -75,7 +88,26 @@ impl GpuHealth {
 
     pub fn is_faulty(&self) -> bool {
         let is_damaged = self.uncorrected_errors > 0 || self.remap_failed || self.needs_reset.is_some();
-        is_damaged || self.lost.is_some() || self.fabric.is_some() || self.strangers().next().is_some()
+        is_damaged || self.is_unreachable() || self.fabric.is_some() || self.strangers().next().is_some()
+    }
+
+    fn is_unreachable(&self) -> bool {
+        self.fails_to_start || self.lost.is_some()
+    }
+
+    pub fn is_stuck_in_fabric(&self) -> bool {
+        self.fabric.is_some() && !self.fabric_gave_up
+    }
+
+    /// `instances` is how many MIG instances the card has, and `branch` the driver's.
+    pub fn standing(&self, instances: usize, branch: Option<u32>) -> Standing {
+        if self.is_unreachable() || (self.mig && instances == 0 && branch >= Some(SKIPS_EMPTY_MIG_CARDS)) {
+            Standing::Skipped
+        } else if self.mig || self.card.is_none() {
+            Standing::Unknown
+        } else {
+            Standing::Counted
+        }
     }
 
     pub fn strangers(&self) -> impl Iterator<Item = &Holder> {
@@ -121,15 +153,5 @@ impl Health {
     pub fn for_user(mut self) -> Self {
         self.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders).for_each(|holder| holder.who = None);
         self
-    }
-
-    /// Adds what NVML knows to `cards`, which come from procfs.
-    pub fn complete(&self, cards: &mut [Card]) {
-        for known in self.gpus.iter().filter_map(|gpu| gpu.card.as_ref()) {
-            cards.iter_mut().filter(|card| card.address == known.address).for_each(|card| {
-                // Models are compared between cards, so all must be spelt by one source.
-                *card = Card { model: card.model.take().or(known.model.clone()), ..known.clone() };
-            });
-        }
     }
 }

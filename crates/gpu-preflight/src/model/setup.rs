@@ -39,6 +39,15 @@ impl Gres {
     }
 }
 
+/// Whether this value of AutoDetect gives Slurm NVIDIA's cards. `full` looks for those first, and then for others.
+pub fn detects_nvidia(autodetect: Option<&str>, has_nvidia: impl FnOnce() -> bool) -> bool {
+    match autodetect {
+        Some("nvml" | "nvidia") => true,
+        Some("full") => has_nvidia(),
+        _ => false,
+    }
+}
+
 /// One GPU or MIG instance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry(pub Vec<DeviceFile>);

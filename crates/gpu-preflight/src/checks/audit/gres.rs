@@ -127,7 +127,9 @@ fn too_few(gpus: &Gpus) -> Option<Advice> {
     let is_listed = !gpus.lines.is_empty() && gpus.lines.iter().all(|line| !line.gpus.is_empty());
     let (count, source) = match gpus.autodetect.as_deref() {
         None if is_listed => (gpus.lines.iter().map(|line| line.gpus.len()).sum(), "gres.conf lists"),
-        Some("nvml" | "nvidia") if !gpus.has_mig && !gpus.other_vendor => (usable(gpus).len(), "the driver has"),
+        Some("nvml" | "nvidia" | "full") if !gpus.has_mig && !gpus.other_vendor => {
+            (usable(gpus).len(), "the driver has")
+        }
         _ => return None,
     };
     let message = format!("slurm.conf declares {}, and {source} {count}", counted(*declared));
