@@ -55,7 +55,7 @@ fn check_in_sallocs_shell_on_the_login_node_blames_nothing() {
         .says("works with --mpi=pmi2");
     // It has libcuda, as a shared image would, and no driver.
     cluster.user("gpu-preflight check --deep").succeeded().says("ok on head");
-    cluster.inject("cuInit * error 802");
+    cluster.inject("* fabric-manager 2");
     assert_eq!(cluster.try_on("gpu01", "gpu-preflight check --deep").says("error[cuda-init-failed]").status, 1);
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::harness::{Site, codes, mpi::NO_SHELL_NOTE};
 
-fn leaving_out_the_first_card() -> Site {
+pub fn leaving_out_the_first_card() -> Site {
     Site::new().node("0:a100 1:a100 2:a100 3:a100", "gpu:3").gres("Name=gpu File=/dev/nvidia[1-3] Flags=nvidia_gpu_env")
 }
 
@@ -21,7 +21,7 @@ fn a_card_that_gres_conf_leaves_out_no_longer_takes_the_job() {
     assert_eq!(codes(&records), ["repaired mask-mismatch"]);
     let expected = json!({
         "schema": 1, "cluster": "lab", "node": "gpu01", "partition": "gpu", "array_job": null, "step": "0", "uid": 4241,
-        "user": "researcher", "source": "task", "stage": "task", "mode": "fix", "driver": "580.65.06",
+        "user": "researcher", "source": "task", "stage": "task", "mode": "fix", "driver": "550.163.01",
     });
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(&records[0][field], value, "{field}");
@@ -208,13 +208,17 @@ fn deep_asks_the_driver_under_the_repaired_environment() {
     cluster
         .job("srun --gres=gpu:1 --gpu-preflight=deep,warn true")
         .says("CUDA uses /dev/nvidia0, and this job was given /dev/nvidia1");
-    for (fault, cause) in
-        [("error 802", "error 802 (CUDA_ERROR_SYSTEM_NOT_READY)"), ("crash", "cuInit crashed with SIGSEGV")]
-    {
-        cluster.on("gpu01", &format!("echo 'cuInit * {fault}' >/run/driver/faults"));
-        cluster.job(deep).succeeded().told(&["fixed[mask-mismatch]", "error[cuda-init-failed]"]).says(cause);
+    // Root has examined the GPUs by then, so only the trial meets these.
+    cluster.user("salloc --no-shell --gres=gpu:1 && srun --jobid=3 true").succeeded();
+    let deep = "srun --jobid=3 --gpu-preflight=deep,verbose true";
+    for (fault, cause) in [
+        ("* fabric-manager 2", "error 802 (CUDA_ERROR_SYSTEM_NOT_READY)"),
+        ("* crash 1", "cuInit crashed with SIGSEGV"),
+    ] {
+        cluster.inject(fault);
+        cluster.user(deep).succeeded().told(&["fixed[mask-mismatch]", "error[cuda-init-failed]"]).says(cause);
     }
     // Longer than the usual deadline, and within deep's.
-    cluster.on("gpu01", "echo 'cuInit * sleep 2500' >/run/driver/faults");
-    cluster.job(deep).says("cuInit works");
+    cluster.inject("1 wake-ms 2500");
+    cluster.user(deep).says("cuInit works");
 }

@@ -88,7 +88,8 @@ fn our_parts_may_be_killed_under_a_job() {
 #[test]
 fn a_job_may_be_cancelled_in_the_middle_of_its_check() {
     let cluster = start!(Site::new());
-    cluster.inject("cuInit * hang");
+    // libcuda then waits for ever, and NVML does not.
+    cluster.inject("* fabric-manager 3");
     let interrupt = |scancel: &str| {
         cluster.user("sbatch --gres=gpu:1 --gpu-preflight=deep --wrap 'touch ran'").succeeded();
         cluster.wait_until("the check hangs", || cluster.parts().contains("part cuda"));

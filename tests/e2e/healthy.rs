@@ -17,7 +17,7 @@ fn a_healthy_job_runs_as_before_and_leaves_one_record_a_node() {
     cluster.assert_quiet(&job);
     assert_eq!(codes(&cluster.records(&job)), ["ok", "ok"]);
     assert_eq!(cluster.records(&cluster.job("srun -N2 true")).len(), 0);
-    assert_eq!(cluster.on("gpu01", "sed -n /^cu/p /run/driver/calls; ls /run/gpu-preflight/jobs"), "");
+    assert_eq!(cluster.on("gpu01", "sed '/uid 0$/d' /run/driver/opens; ls /run/gpu-preflight/jobs"), "");
 }
 
 #[test]

@@ -42,7 +42,7 @@ fn a_job_with_an_extern_step_and_a_private_tmp_is_checked() {
     cluster.on("gpu01", "touch /tmp/of-the-node");
     cluster.job("srun test ! -e /tmp/of-the-node").succeeded();
     assert_repairs(&cluster);
-    cluster.inject("nvmlDeviceGetHandle 0 error 15");
+    cluster.inject("0 lost 1");
     cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-lost]"]);
 }
 
@@ -56,7 +56,10 @@ fn a_requeued_job_is_checked_afresh_and_annotated_once() {
         "which-gpu; [[ $SLURM_RESTART_COUNT ]] || { sleep 1; scontrol requeue $SLURM_JOB_ID; sleep 600; }",
     );
     job.succeeded().printed(&["running on /dev/nvidia0"; 2]).told(&["fixed[mask-mismatch]"; 2]);
-    assert_eq!(cluster.on("gpu01", "grep -c nvmlInit /run/driver/calls"), "2");
+    assert_eq!(
+        cluster.on("gpu01", "cat /run/driver/opens").matches("uid 0\nopened /dev/nvidia0: which-gpu").count(),
+        2
+    );
     assert_eq!(cluster.annotation(&job), "gpu-preflight: mask-mismatch on gpu01");
 }
 

@@ -21,17 +21,13 @@ fn assert_found(cluster: &Cluster, label: &str, evidence: &str) {
 fn each_fault_of_a_card_reaches_its_job_and_no_other() {
     let cluster = start!(Site::new());
     for (fault, label, evidence) in [
-        ("nvmlDeviceGetHandle 1 error 15", "error[gpu-lost]", "/dev/nvidia1 has fallen off the bus"),
-        (
-            "nvmlDeviceGetTotalEccErrors 1 value 3 3",
-            "error[gpu-unhealthy]",
-            "uncorrected ECC errors since the last reset: 3",
-        ),
-        ("nvmlDeviceGetFieldValues 1 value 145 1", "error[gpu-unhealthy]", "could not be remapped"),
-        ("nvmlDeviceGetFieldValues 1 value 144 1", "error[gpu-unhealthy]", "until a reset"),
-        ("nvmlDeviceGetHandle 1 error 16", "error[gpu-unhealthy]", "demands a reset"),
-        ("nvmlDeviceGetGpuFabricInfo 1 value 2", "error[fabric-not-ready]", "is in progress"),
-        ("nvmlDeviceGetGpuFabricInfo 1 value 3 10", "error[fabric-not-ready]", "registration failed"),
+        ("1 lost 1", "error[gpu-lost]", "/dev/nvidia1 has fallen off the bus"),
+        ("1 ecc 3", "error[gpu-unhealthy]", "uncorrected ECC errors since the last reset: 3"),
+        ("1 remap-failed 1", "error[gpu-unhealthy]", "could not be remapped"),
+        ("1 remap-pending 1", "error[gpu-unhealthy]", "until a reset"),
+        ("1 dead 1", "error[gpu-unhealthy]", "the driver cannot initialise it"),
+        ("1 dead 1\n* dead-status 28", "error[gpu-unhealthy]", "the driver cannot initialise it"),
+        ("1 fabric 3\n1 fabric-status 101", "error[fabric-not-ready]", "registration failed"),
     ] {
         cluster.inject(fault);
         assert_found(&cluster, label, evidence);
@@ -40,12 +36,23 @@ fn each_fault_of_a_card_reaches_its_job_and_no_other() {
 }
 
 #[test]
-fn an_unknown_error_is_a_lost_card_only_if_the_bus_agrees() {
-    let cluster = start!(Site::new());
-    cluster.inject("nvmlDeviceGetHandle 1 error 999");
+fn the_recovery_action_of_a_newer_driver_is_a_fault() {
+    let cluster = start!(Site::new().doubles("580.65.06"));
+    cluster.assert_quiet(&cluster.job("srun --gres=gpu:2 true"));
+    for (action, evidence) in [(1, "asks for a reset of the GPU"), (2, "asks for a reboot of the node")] {
+        cluster.inject(&format!("1 recovery {action}"));
+        assert_found(&cluster, "error[gpu-unhealthy]", evidence);
+    }
+    cluster.inject("1 recovery 9");
     let job = cluster.job("srun --gres=gpu:2 true");
     cluster.assert_quiet(&job);
     assert_eq!(codes(&cluster.records(&job)), ["ok", "unknown check-incomplete"]);
+}
+
+#[test]
+fn a_card_that_does_not_start_is_lost_if_the_bus_agrees() {
+    let cluster = start!(Site::new());
+    cluster.inject("1 dead 1");
     cluster.on("gpu01", r"head -c 64 /dev/zero | tr '\0' '\377' >/sys/bus/pci/devices/0000:20:00.0/config");
     assert_found(&cluster, "error[gpu-lost]", "all ones");
     cluster.on("gpu01", "rm -r /proc/driver/nvidia/gpus/0000:20:00.0");
@@ -61,10 +68,14 @@ fn faults_of_the_driver_are_named() {
     cluster.assert_quiet(&cluster.job("srun --gres=gpu:1 true"));
 
     cluster.on("gpu01", "mv /dev/aside /dev/nvidia-uvm; echo 570.86.15 >/sys/module/nvidia/version");
-    cluster.inject("nvmlInit * error 18");
-    let both = "the kernel module is 570.86.15 and the driver's libraries are 580.65.06";
+    let both = "the kernel module is 570.86.15 and the driver's libraries are 550.163.01";
     assert_found(&cluster, "error[driver-mismatch]", both);
     cluster.try_on("gpu01", "as-user researcher gpu-preflight check").says(both);
+    let strict = "srun --gres=gpu:1 --gpu-preflight=strict which-gpu";
+    cluster.job(strict).printed(&[]).says("stopped the step");
+    // Libraries that are newer than the module still run CUDA on a data-centre card, so the step is not stopped.
+    cluster.on("gpu01", "echo 550.54.15 >/sys/module/nvidia/version");
+    cluster.job(strict).printed(&["running on /dev/nvidia0"]).told(&["error[driver-mismatch]"]);
 
     cluster.on("gpu01", "rm -r /sys/module/nvidia /proc/driver/nvidia");
     assert_found(&cluster, "error[driver-missing]", "kernel module is not loaded");
@@ -80,7 +91,7 @@ fn a_cancelled_jobs_worker_is_named_to_the_admin_alone() {
     cluster.wait_until("the worker runs", || cluster.admin("cat /home/neighbour/pid || true").parse::<u32>().is_ok());
     let pid = cluster.admin("scancel 1; cat /home/neighbour/pid");
     cluster.job("true");
-    cluster.inject(&format!("nvmlDeviceGetComputeRunningProcesses_v3 0 value {pid} 32212254720"));
+    cluster.inject(&format!("0 holder {pid}\n0 holder-mib 30720"));
     assert_found(&cluster, "warning[gpu-busy]", "a process holds 30720 MiB");
 
     let job = cluster.job("srun --gres=gpu:1 sh -c 'sleep 1; gpu-preflight check --json; cat /run/gpu-preflight/jobs/$SLURM_JOB_ID.4241/*.json*'");
@@ -94,7 +105,7 @@ fn a_cancelled_jobs_worker_is_named_to_the_admin_alone() {
 }
 
 #[test]
-fn services_other_jobs_and_old_errors_are_no_faults() {
+fn services_other_jobs_and_cards_without_ecc_are_no_faults() {
     let site = Site::new()
         .node("0:a100", "gpu:1,shard:4")
         .gres("Name=gpu File=/dev/nvidia0 Flags=nvidia_gpu_env\nName=shard Count=4");
@@ -106,8 +117,9 @@ fn services_other_jobs_and_old_errors_are_no_faults() {
         cluster.inject(faults);
         let job = cluster.user("srun --gres=shard:1 --gpu-preflight=verbose true");
         job.succeeded().told(&[]).says("gpu-preflight: ok");
+        assert_eq!(cluster.take_roots_opens(), "0");
     };
-    let holding = |pid: &str| format!("nvmlDeviceGetComputeRunningProcesses_v3 0 value {pid} 1000000");
+    let holding = |pid: &str| format!("0 holder {pid}\n0 holder-mib 1");
     let neighbour = holding(&cluster.admin("cat /home/neighbour/pid"));
     assert_healthy(&neighbour);
     cluster.admin("scontrol suspend 1");
@@ -118,11 +130,9 @@ fn services_other_jobs_and_old_errors_are_no_faults() {
             &cluster.on("gpu01", &format!("cp /bin/sleep /tmp/{service}; /tmp/{service} 600 &>/dev/null & echo $!")),
         ));
     }
-    assert_healthy(
-        "nvmlDeviceGetTotalEccErrors 0 value 0 7 900\nnvmlDeviceGetFieldValues 0 value 143 2\nnvmlDeviceGetGpuFabricInfo 0 value 3",
-    );
-    assert_healthy("nvmlDeviceGetTotalEccErrors 0 error 3\nnvmlDeviceGetGpuFabricInfo 0 error 3");
-    assert!(cluster.on("gpu01", "cat /run/driver/calls").matches("nvmlInit").count() >= 9);
+    assert_healthy("0 fabric 3");
+    cluster.on("gpu01", "sed -i 's/A100.*/GeForce RTX 3090/' /proc/driver/nvidia/gpus/*/information");
+    assert_healthy("0 ecc 1");
 }
 
 #[test]
@@ -130,42 +140,45 @@ fn a_neighbour_on_another_mig_instance_is_not_in_the_way() {
     let caps = "mkdir /dev/nvidia-caps; for n in 1 2 3 4; do mknod -m 666 /dev/nvidia-caps/nvidia-cap$n c 508 $n; done";
     let gres = "Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[1-2] Flags=no_gpu_env\n\
                 Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap[3-4] Flags=no_gpu_env";
-    let cluster = start!(Site::new().node("0:a100", "gpu:2").gres(gres).file("/etc/lab/node-setup", caps));
+    let site = Site::new().doubles("580.65.06").node("0:a100", "gpu:2").gres(gres).file("/etc/lab/node-setup", caps);
+    let cluster = start!(site);
     let stranger = cluster.on("gpu01", "sleep 600 &>/dev/null & echo $!");
-    cluster.inject(&format!(
-        "nvmlDeviceGetMigMode 0 value 1\nnvmlDeviceGetComputeRunningProcesses_v3 0 value {stranger} 1000000 1"
-    ));
-    let job = cluster.job("CUDA_VISIBLE_DEVICES=MIG-0-0,MIG-0-1 srun --gres=gpu:2 printenv CUDA_VISIBLE_DEVICES");
-    cluster.assert_quiet(job.printed(&["MIG-0-0,MIG-0-1"]));
+    cluster.inject(&format!("0 mig 1\n0 holder {stranger}\n0 holder-instance 2"));
+    let job = cluster.job("CUDA_VISIBLE_DEVICES=MIG-0-1,MIG-0-2 srun --gres=gpu:2 printenv CUDA_VISIBLE_DEVICES");
+    cluster.assert_quiet(job.printed(&["MIG-0-1,MIG-0-2"]));
     assert_eq!(codes(&cluster.records(&job)), ["ok"]);
 
     // Slurm names instances by UUID only with its NVML plugin, so the prolog is given here what slurmd would give it.
     let prolog = |job: u32, instance: u32| {
         let slurm =
             format!("SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURM_JOB_ID={job} SLURM_JOB_UID=4241 SLURMD_NODENAME=gpu01");
-        cluster.on(
-            "gpu01",
-            &format!("{slurm} SLURM_JOB_GPUS={instance} CUDA_VISIBLE_DEVICES=MIG-0-{instance} gpu-preflight prolog"),
-        );
+        let gpus = format!("SLURM_JOB_GPUS={} CUDA_VISIBLE_DEVICES=MIG-0-{instance}", instance - 1);
+        cluster.on("gpu01", &format!("{slurm} {gpus} gpu-preflight prolog"));
         cluster.syslog().iter().any(|line| line.contains(&format!("\"job\":{job},")) && line.contains("gpu-busy"))
     };
-    assert_eq!([prolog(100, 0), prolog(101, 1)], [false, true]);
+    assert_eq!([prolog(100, 1), prolog(101, 2)], [false, true]);
 }
 
 #[test]
-fn one_failed_card_hides_no_other_and_a_missing_call_is_unknown() {
+fn one_failed_card_hides_no_other() {
     let cluster = start!(Site::new().config("node.timeout_ms = 3000"));
     cluster
         .try_on("gpu01", "gpu-preflight node")
         .succeeded()
         .says("gpu-preflight: ok on gpu01")
         .says("/dev/nvidia3, NVIDIA A100");
-    cluster.inject("nvmlDeviceGetHandle 0 hang\nnvmlDeviceGetHandle 1 error 15\nnvmlDeviceGetGpuFabricInfo 2 error 13\nnvmlDeviceGetTotalEccErrors 3 value 1");
     for user in ["as-user researcher", ""] {
-        let record = cluster.try_on("gpu01", &format!("{user} gpu-preflight node --json")).json();
-        assert_eq!(codes(std::slice::from_ref(&record)), ["error gpu-lost gpu-unhealthy check-incomplete"]);
-        let unknown = "NVML timed out after 3000 ms before it answered for /dev/nvidia0; /dev/nvidia2: this driver lacks the call for its fabric state";
-        assert_eq!(record["findings"][2]["message"], unknown);
+        let record = || cluster.try_on("gpu01", &format!("{user} gpu-preflight node --json")).json();
+        cluster.inject("0 dead 1\n1 lost 1\n3 ecc 1");
+        let findings = record()["findings"].clone();
+        assert_eq!(findings[0]["message"], "/dev/nvidia1 has fallen off the bus");
+        assert_eq!(findings[1]["message"], "/dev/nvidia0, /dev/nvidia3 need a reset or a repair");
+        // NVML does not start until every card has opened, so one that hangs there leaves the others unknown.
+        cluster.inject("0 hang 1\n1 dead 1");
+        let record = record();
+        assert_eq!(codes(std::slice::from_ref(&record)), ["error gpu-unhealthy check-incomplete"]);
+        let unknown = "NVML timed out after 3000 ms before it answered for /dev/nvidia0, /dev/nvidia2, /dev/nvidia3";
+        assert_eq!(record["findings"][1]["message"], unknown);
     }
 }
 
@@ -175,7 +188,7 @@ fn as_the_health_check_it_drains_for_the_sites_codes_and_resumes_nothing() {
         .config("node.drain = ['gpu-lost']")
         .slurm("HealthCheckProgram=/usr/share/gpu-preflight/health-check\nHealthCheckInterval=1");
     let cluster = start!(site);
-    cluster.inject("nvmlDeviceGetHandle 2 error 15");
+    cluster.inject("2 lost 1");
     cluster.wait_until("the node is drained", || cluster.admin("sinfo --noheader --list-reasons").contains("gpu01"));
     cluster.inject("");
     cluster.on("gpu01", "gpu-preflight node");
@@ -195,23 +208,44 @@ fn a_card_that_autodetect_misses_is_logged_and_hides_no_fault_of_the_driver() {
     let cluster = start!(Site::new().release("24.11").gres("AutoDetect=nvidia"));
     cluster.on("gpu01", "rm -r /proc/driver/nvidia/gpus/0000:40:00.0");
     cluster.try_on("gpu01", "gpu-preflight node").says("slurm.conf declares 4 GPUs, and the driver lists 3");
-    cluster.inject("nvmlInit * error 18");
+    cluster.on("gpu01", "echo 570.86.15 >/sys/module/nvidia/version");
     cluster.job("srun --gres=gpu:1 true").told(&["error[driver-mismatch]"]);
 }
 
 #[test]
-fn strict_stops_for_neither_another_steps_gpu_nor_what_may_have_cleared() {
+fn strict_does_not_stop_for_another_steps_gpu() {
     let cluster = start!(Site::new().plugin("optional", "mode=strict"));
-    cluster.inject("nvmlDeviceGetTotalEccErrors 1 value 1");
+    cluster.inject("1 ecc 1");
     let job = cluster.job("salloc --gres=gpu:2 sh -c 'srun --gres=gpu:1 which-gpu; srun --gres=gpu:2 which-gpu'");
     job.printed(&["running on /dev/nvidia0"]).says("stopped the step");
+}
 
-    cluster.inject("nvmlDeviceGetGpuFabricInfo 0 value 2");
-    cluster
-        .user("salloc --no-shell --gres=gpu:1; srun --jobid=2 echo ran")
-        .printed(&[])
-        .told(&["error[fabric-not-ready]"]);
-    cluster.inject("");
-    cluster.on("gpu01", "touch -d '1 minute ago' /run/gpu-preflight/jobs/2.4241/snapshot.json");
-    cluster.user("srun --jobid=2 gpu-preflight check").succeeded().says("Now:\ngpu-preflight: ok");
+#[test]
+fn under_autodetect_full_the_jobs_gpus_are_examined() {
+    let cluster = start!(Site::new().release("26.05").gres("AutoDetect=full"));
+    cluster.inject("1 ecc 1");
+    let healthy = cluster.job("srun --gres=gpu:1 which-gpu");
+    cluster.assert_quiet(&healthy);
+    assert_eq!(
+        (codes(&cluster.records(&healthy)), cluster.take_roots_opens()),
+        (vec!["ok".to_owned()], "0".to_owned())
+    );
+    cluster.job("srun --gres=gpu:2 true").told(&["error[gpu-unhealthy]"]);
+}
+
+#[test]
+fn the_card_of_a_detected_mig_instance_is_the_only_one_opened() {
+    let instances = "mkdir -p /proc/driver/nvidia/capabilities/gpu{0,2}/mig/gi{1,2}/ci0";
+    let cluster = start!(Site::new().doubles("580.65.06").file("/etc/lab/node-setup", instances));
+    cluster.inject("0 mig 1\n2 mig 1\n2 ecc 1");
+    // Slurm names instances only with its NVML plugin, so the prolog is given here what slurmd would give it.
+    cluster.on(
+        "gpu01",
+        "mkdir /etc/other; echo AutoDetect=nvml >/etc/other/gres.conf
+         printf 'GresTypes=gpu\\nNodeName=gpu01 Gres=gpu:6\\n' >/etc/other/slurm.conf
+         export SLURM_CONF=/etc/other/slurm.conf SLURM_SCRIPT_CONTEXT=prolog_slurmd SLURMD_NODENAME=gpu01
+         SLURM_JOB_ID=100 SLURM_JOB_UID=4241 SLURM_JOB_GPUS=5 CUDA_VISIBLE_DEVICES=MIG-2-2 gpu-preflight prolog",
+    );
+    assert_eq!(cluster.take_roots_opens(), "2");
+    assert!(cluster.syslog().concat().contains("/dev/nvidia2 needs a reset"));
 }

@@ -2,26 +2,29 @@
 
 use crate::harness::{Cluster, Site, codes};
 
-const LOST: &str = "nvmlDeviceGetHandle 0 error 15";
+const LOST: &str = "0 lost 1";
 const SCRIPTS: &str = "Prolog=/usr/share/gpu-preflight/prolog\nEpilog=/usr/share/gpu-preflight/epilog";
-
-/// The minors that NVML has attached since this was last asked.
-fn attached(cluster: &Cluster) -> String {
-    cluster.on("gpu01", "sed -n 's/nvmlDeviceGetHandle //p' /run/driver/calls | sort | xargs; : >/run/driver/calls")
-}
 
 fn nvml_children(cluster: &Cluster) -> usize {
     cluster.parts().matches("part nvml").count()
 }
 
 #[test]
-fn it_attaches_only_the_jobs_gpus_once_even_beside_the_script() {
+fn it_opens_only_the_jobs_gpus_once_even_beside_the_script() {
     let cluster = start!(Site::new().node("2:a100 0:a100 3:a100 1:a100", "gpu:4").slurm(SCRIPTS));
     let job = cluster.batch("--gres=gpu:2", "srun true; gpu-preflight check --json");
-    assert_eq!(attached(&cluster), "0 1");
+    let starts = cluster.on("gpu01", "cat /run/driver/opens").lines().count();
+    assert_eq!(cluster.take_roots_opens(), "0 1");
     assert_eq!(job.json()["facts"]["cards"][1]["capability"], serde_json::json!([8, 0]));
+    cluster.admin("sed -i /log=/d /etc/slurm/site.conf; scontrol reconfigure");
+    cluster.job("srun --gres=gpu:2 true");
+    assert_eq!(cluster.on("gpu01", "cat /run/driver/opens").lines().count(), starts, "as often as without the script");
+    cluster.take_roots_opens();
     cluster.job("srun true");
-    assert_eq!((attached(&cluster), cluster.on("gpu01", "ls /run/gpu-preflight/jobs")), (String::new(), String::new()));
+    assert_eq!(
+        (cluster.take_roots_opens(), cluster.on("gpu01", "ls /run/gpu-preflight/jobs")),
+        (String::new(), String::new())
+    );
 }
 
 #[test]
@@ -35,7 +38,7 @@ fn the_scripts_do_it_without_the_plugin_or_with_its_hook_off() {
         cluster.inject(LOST);
         cluster.job("srun --gres=gpu:1 true").succeeded().says("error[gpu-lost]");
         assert_eq!(
-            (attached(&cluster).as_str(), cluster.on("gpu01", "ls /run/gpu-preflight/jobs").as_str()),
+            (cluster.take_roots_opens().as_str(), cluster.on("gpu01", "ls /run/gpu-preflight/jobs").as_str()),
             ("0", "")
         );
         cluster.admin("mkdir /etc/gpu-preflight; echo broken >/etc/gpu-preflight/config.toml");
@@ -43,16 +46,17 @@ fn the_scripts_do_it_without_the_plugin_or_with_its_hook_off() {
     }
     let cluster = start!(Site::new().plugin("optional", "prolog=off"));
     cluster.job("srun --gres=gpu:1 true");
-    assert_eq!(attached(&cluster), "");
+    assert_eq!(cluster.take_roots_opens(), "");
 }
 
 #[test]
 fn an_arrays_tasks_share_a_result() {
     let cluster = start!(Site::new().node("0:a100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
     cluster.batch("--array=1-5 --gres=gpu:1", "sleep 0.2").succeeded();
-    assert_eq!(attached(&cluster), "0");
+    let for_array = cluster.on("gpu01", "cat /run/driver/opens; : >/run/driver/opens");
     cluster.admin("as-user neighbour srun --gres=gpu:1 true");
-    assert_eq!(attached(&cluster), "0");
+    assert!(!for_array.is_empty());
+    assert_eq!(cluster.on("gpu01", "cat /run/driver/opens"), for_array);
 }
 
 #[test]
@@ -62,7 +66,7 @@ fn a_hanging_nvml_costs_one_job_its_deadline_and_drains_nothing() {
             .plugin("required", "mode=strict")
             .config("[node]\ntimeout_ms = 1000\ndrain = ['gpu-lost', 'check-incomplete']");
         let cluster = start!(release.into_iter().fold(site, Site::release));
-        cluster.inject("nvmlInit * hang");
+        cluster.inject("* hang 1");
         let unknowns = [1, 2, 3].map(|_| {
             let job = cluster.job("srun --gres=gpu:1 echo ran");
             cluster.assert_quiet(job.printed(&["ran"]));
@@ -81,27 +85,22 @@ fn a_hanging_nvml_costs_one_job_its_deadline_and_drains_nothing() {
 #[test]
 fn a_crashing_nvml_leaves_jobs_starting() {
     let cluster = start!(Site::new().plugin("required", "mode=strict"));
-    for call in ["nvmlInit", "nvmlDeviceGetTotalEccErrors"] {
-        cluster.inject(&format!("{call} * crash"));
-        let job = cluster.batch("--gres=gpu:1", "echo ran");
-        cluster.assert_quiet(job.printed(&["ran"]));
-        assert_eq!(
-            cluster.records(&job)[1]["findings"][0]["message"],
-            "NVML crashed before it answered for /dev/nvidia0"
-        );
-    }
+    cluster.inject("* crash 1");
+    let job = cluster.batch("--gres=gpu:1", "echo ran");
+    cluster.assert_quiet(job.printed(&["ran"]));
+    assert_eq!(cluster.records(&job)[1]["findings"][0]["message"], "NVML crashed before it answered for /dev/nvidia0");
 }
 
 #[test]
 fn without_persistence_mode_one_job_waits_and_later_faults_are_still_found() {
     let cluster = start!(Site::new().config("node.timeout_ms = 60000"));
-    cluster.inject("nvmlDeviceGetHandle * sleep 1500");
+    cluster.inject("* wake-ms 1500");
     for expected in ["0", ""] {
         assert_eq!(codes(&cluster.records(&cluster.job("srun --gres=gpu:1 true"))), ["ok"]);
-        assert_eq!(attached(&cluster), expected);
+        assert_eq!(cluster.take_roots_opens(), expected);
     }
     // A GPU that no job has had yet is examined behind this job's back, for the next one.
-    cluster.inject("nvmlDeviceGetHandle * sleep 4000\nnvmlDeviceGetTotalEccErrors 1 value 1");
+    cluster.inject("* wake-ms 4000\n1 ecc 1");
     cluster.assert_quiet(&cluster.job("srun --gres=gpu:2 true"));
     cluster.wait_until("NVML is done", || nvml_children(&cluster) == 0);
     cluster.job("srun --gres=gpu:2 true").told(&["error[gpu-unhealthy]"]);
@@ -111,9 +110,10 @@ fn without_persistence_mode_one_job_waits_and_later_faults_are_still_found() {
 fn a_snapshot_of_another_driver_is_not_used() {
     let cluster = start!(
         Site::new()
-            .file("/opt/site/prolog", "#!/bin/sh\necho 590.44.01 >/sys/module/nvidia/version")
+            .file("/opt/site/prolog", "#!/bin/sh\necho 550.163.01 >/sys/module/nvidia/version")
             .slurm("Prolog=/opt/site/prolog")
     );
+    cluster.on("gpu01", "echo 570.86.15 >/sys/module/nvidia/version");
     cluster.inject(LOST);
     cluster.job("srun --gres=gpu:1 true").told(&[]);
     cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-lost]"]);
@@ -140,12 +140,12 @@ fn a_listed_code_drains_the_node_and_requeues_that_task_alone() {
             .gres("Name=gpu File=/dev/nvidia[0-1]")
             .config("node.drain = ['gpu-lost']")
     );
-    cluster.inject("nvmlDeviceGetTotalEccErrors 0 value 1");
+    cluster.inject("0 ecc 1");
     cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-unhealthy]"]);
     assert_eq!(cluster.take_drains(), "");
 
     // The array's second task has the array's own id.
-    cluster.inject("nvmlDeviceGetHandle 1 sleep 1000\nnvmlDeviceGetHandle 1 error 15");
+    cluster.inject("1 wake-ms 1000\n1 lost 1");
     cluster.user("sbatch --array=1-2 --gres=gpu:1 --wrap 'touch ran-$SLURM_ARRAY_TASK_ID; sleep 600'").succeeded();
     let queue = || cluster.admin("squeue --noheader --array --sort=i --format='%i %T %r'");
     cluster.wait_until("the task is requeued", || queue().contains("BeginTime"));
@@ -197,7 +197,7 @@ fn a_node_that_is_due_to_power_down_is_still_drained() {
 #[test]
 fn a_script_that_is_well_under_way_is_told_and_not_requeued() {
     let cluster = start!(Site::two_nodes().config("node.drain = ['gpu-lost']"));
-    cluster.on("gpu02", &format!("echo '{LOST}' >/run/driver/faults"));
+    cluster.on("gpu02", &format!("echo '{LOST}' >/run/driver/state"));
     let job = cluster.batch("-N2 --gres=gpu:1", "sleep 61; srun echo ran");
     job.succeeded().printed(&["ran"; 2]).told(&["error[gpu-lost]"]).says("could not be requeued");
     assert!(cluster.take_drains().starts_with("gpu02 gpu-preflight: gpu-lost"));
@@ -206,9 +206,9 @@ fn a_script_that_is_well_under_way_is_told_and_not_requeued() {
 #[test]
 fn of_jobs_that_reach_a_slow_node_together_one_waits() {
     let cluster = start!(Site::new().config("node.timeout_ms = 60000"));
-    cluster.inject("nvmlDeviceGetHandle * sleep 8000");
+    cluster.inject("* wake-ms 8000");
     cluster.job("for _ in 1 2 3; do srun --gres=gpu:1 true & done; wait").told(&[]);
-    assert_eq!(attached(&cluster).len(), 1);
+    assert_eq!(cluster.take_roots_opens().len(), 1);
 }
 
 #[test]

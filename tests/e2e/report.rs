@@ -57,7 +57,7 @@ fn the_log_host_gives_the_same_report_as_the_nodes_own_logs() {
 #[test]
 fn what_the_prolog_finds_counts_once_for_an_array_and_against_the_node() {
     let cluster = start!(Site::new());
-    cluster.inject("nvmlDeviceGetHandle * error 15");
+    cluster.inject("* lost 1");
     cluster.batch("--array=1-3 --gres=gpu:1", "true");
     cluster.syslog();
     let found = cluster.try_on("gpu01", "gpu-preflight report --json /var/log/syslog").json();

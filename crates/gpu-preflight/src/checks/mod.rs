@@ -11,10 +11,11 @@ mod mpi;
 #[cfg(test)]
 mod mpi_tests;
 mod node;
-pub mod numbering;
+mod numbering;
 pub mod ownership;
 pub mod pmi;
 mod request;
+pub mod selftest;
 mod software;
 #[cfg(test)]
 pub mod testing;

@@ -2,16 +2,14 @@
 
 use std::{
     ffi::OsString,
-    fs::File,
-    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
-use wire::{code::Severity, file::text_of, step::Step};
+use wire::{code::Severity, step::Step};
 
-use super::{Status, json, print};
+use super::{Status, json, print, saved};
 use crate::{
     gather::{
         self, Subject, deadline,
@@ -32,7 +30,6 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
-const LARGEST_SAVED: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -156,17 +153,7 @@ fn earlier(step: &Step) -> Vec<Finding> {
 
 /// With the default config, so that the answer is the same on every machine.
 fn replay(path: &Path) -> Result<Checked, String> {
-    let text = if path == "-" {
-        text_of(io::stdin(), LARGEST_SAVED)
-    } else {
-        File::open(path).and_then(|file| text_of(file, LARGEST_SAVED))
-    };
-    let text = text.map_err(|error| error.to_string())?;
-    // A job's output file has other lines around it.
-    let start = if text.trim_start().starts_with('{') { 0 } else { text.find("\n{").unwrap_or(0) };
-    let padded = "\n".repeat(text[..start].matches('\n').count()) + &text[start..];
-    let saved = Checked::deserialize(&mut serde_json::Deserializer::from_str(&padded));
-    let saved = saved.map_err(|error| format!("not the output of `gpu-preflight check --json`: {error}"))?;
+    let saved: Checked = saved(path, "check --json")?;
     if saved.record.schema > SCHEMA {
         return Err(format!("its schema is {}, and this gpu-preflight reads {SCHEMA}", saved.record.schema));
     }

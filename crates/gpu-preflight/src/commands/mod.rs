@@ -12,16 +12,21 @@ mod recorder;
 mod report;
 mod run;
 mod selector;
+mod selftest;
 mod task_prolog;
 mod watcher;
 
 use std::{
     env,
+    fs::File,
     io::{self, ErrorKind, Write},
+    path::Path,
     process::ExitCode,
 };
 
 use clap::{CommandFactory, Parser};
+use serde::de::DeserializeOwned;
+use wire::file::text_of;
 
 use crate::{gather, output::syslog};
 
@@ -41,6 +46,8 @@ enum Command {
     Report(report::Arguments),
     /// Check this node's Slurm configuration and this install, and give the lines to change
     Audit(audit::Arguments),
+    /// In a job on a real GPU, compare what the checks predict with what the driver does
+    Selftest(selftest::Arguments),
     /// Make the task's checks as Slurm's TaskProlog program
     TaskProlog(task_prolog::Arguments),
     /// Check a job's GPUs as Slurm's Prolog program, where the plugin does not
@@ -66,7 +73,8 @@ pub fn run() -> ExitCode {
         ("part", "nvml") => nvml::run(),
         ("part", "selector") => selector::run(),
         ("part", "watcher") => watcher::run(&word(3)),
-        ("part", "cuda") => json(&gather::cuda::trial_in_this_process(), false)
+        ("part", "cuda") => gather::cuda::list_in_this_process()
+            .and_then(|listing| json(&listing, false))
             .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
             .map(|()| false),
         _ => match Command::try_parse() {
@@ -75,6 +83,7 @@ pub fn run() -> ExitCode {
             Ok(Command::Explain(arguments)) => explain::run(&arguments),
             Ok(Command::Report(arguments)) => report::run(&arguments),
             Ok(Command::Audit(arguments)) => audit::run(&arguments),
+            Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
             Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
             Ok(Command::Prolog(arguments)) => prolog::run(&arguments),
             Ok(Command::Epilog) => prolog::epilog(),
@@ -107,6 +116,22 @@ fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<(), String> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
         _ => Ok(()),
     }
+}
+
+/// What `command` once printed, from a file or, for `-`, from stdin.
+fn saved<T: DeserializeOwned>(path: &Path, command: &str) -> Result<T, String> {
+    const LARGEST: u64 = 16 << 20;
+    let text = if path == "-" {
+        text_of(io::stdin(), LARGEST)
+    } else {
+        File::open(path).and_then(|file| text_of(file, LARGEST))
+    };
+    let text = text.map_err(|error| error.to_string())?;
+    // A job's output file has other lines around it. Those before it are blanked, so that an error's line is right.
+    let start = if text.trim_start().starts_with('{') { 0 } else { text.find("\n{").unwrap_or(0) };
+    let padded = "\n".repeat(text[..start].matches('\n').count()) + &text[start..];
+    T::deserialize(&mut serde_json::Deserializer::from_str(&padded))
+        .map_err(|error| format!("not the output of `gpu-preflight {command}`: {error}"))
 }
 
 /// `value` as JSON with a line break after it.

@@ -26,6 +26,7 @@ pub mod process;
 pub mod program;
 pub mod python;
 pub mod root;
+pub mod selftest;
 pub mod slurm;
 pub mod snapshot;
 pub mod software;

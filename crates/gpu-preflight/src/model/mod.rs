@@ -14,5 +14,6 @@ pub mod mpi;
 pub mod program;
 pub mod record;
 pub mod report;
+pub mod selftest;
 pub mod setup;
 pub mod software;
