@@ -9,10 +9,11 @@ use crate::{
 };
 
 pub fn prolog(spank: &Spank) {
-    let Some(step) = prolog::step_from_environment().filter(|step| step.gpus.is_some()) else { return };
+    let Some(step) = prolog::step_from_environment() else { return };
     // What is wrong with the plugstack line or the checker's file is logged by the job's first step.
     let Some(Ok(Site { arguments, checker })) = Site::load(spank) else { return };
-    if !arguments.prolog || arguments.mode == Some(Mode::Off) {
+    prolog::save_job(&step);
+    if step.gpus.is_none() || !arguments.prolog || arguments.mode == Some(Mode::Off) {
         return;
     }
     let step = Step { site_mode: arguments.mode, config: arguments.config, slurm_bin: site::slurm_bin(), ..step };

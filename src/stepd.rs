@@ -12,6 +12,7 @@ use std::{
 };
 
 use wire::{
+    cgroup,
     claims::Claims,
     option::Mode,
     state::JobFolder,
@@ -119,8 +120,9 @@ pub fn finish(_: &Spank) {
 }
 
 fn describe(spank: &Spank) -> Option<Step> {
-    const NOT_IN_ARRAY: u32 = 0xffff_fffe;
     let id = StepId::from_slurm(spank.number(Number::Step)?)?;
+    let (job, uid) = (spank.number(Number::Job)?, spank.number(Number::Uid)?);
+    let folder = JobFolder::of(job, uid);
     let environment = spank.environment();
     let variable = |name: &str| {
         let mut entries = environment.iter().map(|entry| entry.as_bytes());
@@ -129,12 +131,20 @@ fn describe(spank: &Spank) -> Option<Step> {
     };
     let carried = variable(job_option::CARRIER);
     let in_srun = matches!(id, StepId::Srun(_));
-    let array_task = spank.number(Number::ArrayTask).filter(|task| *task < NOT_IN_ARRAY);
+    let (partition, is_heterogeneous) = match folder.load_job() {
+        Some(from_prolog) => (from_prolog.partition, from_prolog.leader.is_some()),
+        // slurmstepd writes a batch step's partition itself. Any other step's is what srun sent.
+        None if id == StepId::Batch => (variable("SLURM_JOB_PARTITION"), variable("SLURM_HET_SIZE").is_some()),
+        None => {
+            (folder.load_step(StepId::Batch).and_then(|batch| batch.partition), variable("SLURM_HET_SIZE").is_some())
+        }
+    };
+    let gpus = variable(id.gpu_variable());
     Some(Step {
-        job: spank.number(Number::Job)?,
+        job,
         id,
-        array: spank.number(Number::Array).filter(|array| (1..NOT_IN_ARRAY).contains(array)).zip(array_task),
-        uid: spank.number(Number::Uid)?,
+        array: array(spank, id, &folder),
+        uid,
         node: env::var("SLURMD_NODENAME").unwrap_or_default(),
         node_index: spank.number(Number::NodeIndex).filter(|_| in_srun).unwrap_or(0),
         // The components of a heterogeneous step are one MPI job, and only the variable counts them all.
@@ -143,9 +153,12 @@ fn describe(spank: &Spank) -> Option<Step> {
             .max(variable("SLURM_STEP_NUM_TASKS").and_then(|count| count.parse().ok()))
             .filter(|_| in_srun)
             .unwrap_or(1),
-        leader: variable("SLURM_HET_SIZE").and_then(|_| variable("SLURM_JOB_ID")?.parse().ok()),
-        partition: variable("SLURM_JOB_PARTITION").map(|name| printable(&name, 100)),
-        gpus: variable(id.gpu_variable()),
+        leader: if is_heterogeneous { variable("SLURM_JOB_ID").and_then(|job| job.parse().ok()) } else { None },
+        partition: partition.map(|name| printable(&name, 100)),
+        cgroup: cgroup::job_of(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default()),
+        shared: variable("SLURM_SHARDS_ON_NODE").is_some()
+            || (gpus.is_some() && variable("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").is_some()),
+        gpus,
         mask: variable("CUDA_VISIBLE_DEVICES"),
         container: IN_CONTAINER.load(SeqCst),
         // Before 23.11, `sbatch --export=NONE` keeps only the carrier.
@@ -155,4 +168,15 @@ fn describe(spank: &Spank) -> Option<Step> {
         slurm_bin: site::slurm_bin(),
         ..Step::default()
     })
+}
+
+/// Only a batch step has its array from the controller. For any other, slurmstepd copies variables that a job
+/// submitted from an array's task has inherited.
+fn array(spank: &Spank, id: StepId, folder: &JobFolder) -> Option<(u32, u32)> {
+    const NOT_IN_ARRAY: u32 = 0xffff_fffe;
+    if id != StepId::Batch {
+        return folder.load_step(StepId::Batch)?.array;
+    }
+    let (array, task) = (spank.number(Number::Array)?, spank.number(Number::ArrayTask)?);
+    ((1..NOT_IN_ARRAY).contains(&array) && task < NOT_IN_ARRAY).then_some((array, task))
 }

@@ -10,6 +10,7 @@ mod faults;
 mod gpus;
 mod hardship;
 mod healthy;
+mod identity;
 mod kernels;
 mod launches;
 mod load;

@@ -4,7 +4,7 @@
 use wire::{
     code::{Family, Severity},
     option::{JobOption, Mode},
-    step::{Step, StepId},
+    step::{Origin, Step, StepId},
 };
 
 use crate::{
@@ -24,6 +24,8 @@ pub struct Policy {
     pub option: JobOption,
     /// The command is about to run, with nothing in between that could change its software.
     is_last_look: bool,
+    /// The process may be in a job whose GPUs are not known, so no repair is known to be safe.
+    is_step_unknown: bool,
 }
 
 #[derive(Debug, Default)]
@@ -38,7 +40,7 @@ pub struct Decision {
 impl Policy {
     /// The mode is the config's, the partition's, plugstack.conf's or the job's: the last that is given.
     pub fn new(config: Config, step: Option<&Step>) -> Self {
-        let of_partition = step.and_then(|step| config.partitions.get(step.partition.as_ref()?)?.mode);
+        let of_partition = step.and_then(|step| mode_of_partition(&config, step));
         let site_mode = step.and_then(|step| step.site_mode).or(of_partition).unwrap_or(config.mode);
         let mut option = step.and_then(|step| step.option.clone()).unwrap_or_default();
         let mode = if config.allow_job_override {
@@ -52,7 +54,8 @@ impl Policy {
             option.ignore.clear();
             site_mode
         };
-        Self { config, mode, option, is_last_look: false }
+        let is_step_unknown = step.is_some_and(|step| step.origin == Origin::Unknown);
+        Self { config, mode, option, is_last_look: false, is_step_unknown }
     }
 
     /// For `run`, where the user has asked for `mode`. The job's option has had its report at the task's start.
@@ -75,6 +78,7 @@ impl Policy {
 
     /// Runs the checks. A repair counts only if, checked again, it clears its finding and brings no other.
     pub fn decide(&self, facts: &Facts, may_repair: bool) -> Decision {
+        let may_repair = may_repair && !self.is_step_unknown;
         let found = checks::run(facts);
         let mut decision = Decision::default();
         // Two repairs of the library path must add up, so the second starts from the first one's outcome.
@@ -113,6 +117,19 @@ impl Policy {
         let may_change = !self.is_last_look && step == StepId::Batch && finding.code.entry().family == Family::Software;
         self.mode == Mode::Strict && finding.stands_as(Severity::Error) && !finding.provisional && !may_change
     }
+}
+
+fn mode_of_partition(config: &Config, step: &Step) -> Option<Mode> {
+    match &step.partition {
+        Some(name) => config.partitions.get(name)?.mode,
+        None if step.job == 0 => None,
+        None => Some(mildest_mode(config)),
+    }
+}
+
+/// The mode for a job whose partition is not known: it does nothing to the job that its own partition's would not.
+pub fn mildest_mode(config: &Config) -> Mode {
+    config.partitions.values().filter_map(|partition| partition.mode).fold(config.mode, Mode::min)
 }
 
 fn library_path(edits: &[Edit]) -> Option<&Edit> {
@@ -178,6 +195,13 @@ mod tests {
         assert_eq!(policy(config, None, None).mode, Mode::Strict);
         assert_eq!(policy(config, Some(Mode::Warn), None).mode, Mode::Warn);
         assert_eq!(policy(config, Some(Mode::Warn), Some("off")).mode, Mode::Off);
+    }
+
+    #[test]
+    fn a_job_of_an_unknown_partition_gets_the_mildest_mode() {
+        let config = Config::parse("mode = 'strict'\npartitions.a.mode = 'warn'\npartitions.b.mode = 'fix'").unwrap();
+        assert_eq!(Policy::new(config.clone(), Some(&Step { job: 7, ..Step::default() })).mode, Mode::Warn);
+        assert_eq!(Policy::new(config, Some(&Step::default())).mode, Mode::Strict);
     }
 
     #[test]

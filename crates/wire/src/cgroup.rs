@@ -50,6 +50,20 @@ pub fn job_of(proc_cgroup: &str) -> Option<String> {
     job.map(|job| (*job).to_owned())
 }
 
+/// The names of the job's cgroup and of the step in it, such as `job_12` and `batch`, if the process is in a step's.
+pub fn step_of(proc_cgroup: &str) -> Option<(&str, &str)> {
+    for line in proc_cgroup.lines() {
+        let folders: Vec<&str> = line.split('/').skip(1).collect();
+        // From the inside out, since a whole cluster can run in another's job.
+        for pair in folders.windows(2).rev() {
+            if let Some(step) = pair[1].strip_prefix("step_") {
+                return Some((pair[0], step));
+            }
+        }
+    }
+    None
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,6 +73,8 @@ mod tests {
         let own = "5:freezer:/slurm_gpu01/uid_7/job_1\n4:cpu,cpuacct:/site/slurm/uid_7/job_1/step_0\n\
                    3:devices:/system.slice/slurmd.service\n1:name=systemd:/system.slice/slurmd.service\n0::/\n";
         assert_eq!(job_of(own).unwrap(), "job_1");
+        assert_eq!(step_of(own), Some(("job_1", "0")));
+        assert_eq!(step_of("0::/user.slice/user-7.slice/session-3.scope\n"), None);
         assert_eq!(outside_job(own), ["/sys/fs/cgroup/freezer", "/sys/fs/cgroup/cpu,cpuacct/site"].map(PathBuf::from));
     }
 
@@ -67,6 +83,7 @@ mod tests {
         for job in ["job_12", "sEKNKTV3WPV500"] {
             let own = format!("0::/system.slice/slurmstepd.scope/{job}/step_batch/slurm\n");
             assert_eq!(job_of(&own).unwrap(), job);
+            assert_eq!(step_of(&own), Some((job, "batch")));
             assert_eq!(outside_job(&own), [Path::new("/sys/fs/cgroup/system.slice/slurmstepd.scope/system")]);
         }
     }

@@ -11,6 +11,7 @@ use crate::{
     child::{Program, Progress},
     conf,
     exchange::{self, Request},
+    state::JobFolder,
     step::Step,
 };
 
@@ -42,6 +43,7 @@ pub fn step_from_environment() -> Option<Step> {
         job: text("SLURM_JOB_ID")?.parse().ok()?,
         uid: text("SLURM_JOB_UID")?.parse().ok()?,
         node: text("SLURMD_NODENAME")?,
+        leader: text("SLURM_HET_JOB_ID").and_then(|leader| leader.parse().ok()),
         partition: text("SLURM_JOB_PARTITION"),
         gpus: text("SLURM_JOB_GPUS"),
         mask: text("CUDA_VISIBLE_DEVICES"),
@@ -50,8 +52,16 @@ pub fn step_from_environment() -> Option<Step> {
     })
 }
 
+/// Passes the job's description on to its steps. If that fails, they do without a partition.
+pub fn save_job(job: &Step) {
+    let _ = JobFolder::create(job.job, job.uid).and_then(|folder| folder.save_job(job));
+}
+
 /// An error names why the job's GPUs were not checked.
 pub fn run(binary: &Path, step: &Step, timeout: Duration, by_plugin: bool) -> Result<(), String> {
+    if !by_plugin {
+        save_job(step);
+    }
     let request = Request { step: step.clone(), task_prolog: !by_plugin, ..Request::default() };
     let progress = |output: &[u8]| match split(output) {
         (_, reply) if exchange::is_whole(reply) => Progress::Whole,

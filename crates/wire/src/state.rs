@@ -75,6 +75,16 @@ impl JobFolder {
     pub fn load_step(&self, step: StepId) -> Option<Step> {
         serde_json::from_slice(&fs::read(self.step_file(step)).ok()?).ok()
     }
+
+    /// Keeps what slurmd told the prolog. It comes from the job's signed credential, which no step's hook can read.
+    pub fn save_job(&self, job: &Step) -> io::Result<()> {
+        replace(&self.file("job"), &serde_json::to_vec(job)?, 0o644)
+    }
+
+    /// `None` if no prolog of ours ran for the job on this node.
+    pub fn load_job(&self) -> Option<Step> {
+        serde_json::from_slice(&fs::read(self.file("job")).ok()?).ok()
+    }
 }
 
 /// Removes the folders of jobs in which no step has started or ended for `age`, and none is running.

@@ -46,6 +46,19 @@ impl fmt::Display for StepId {
     }
 }
 
+/// How a step came to be known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// Slurm described it to the plugin or the prolog.
+    #[default]
+    Slurm,
+    /// No plugin saved it, so its GPUs are those in variables that were seen to be this step's.
+    Variables,
+    /// The process may be in a job, and which GPUs are its own cannot be told. Nothing is repaired.
+    Unknown,
+}
+
 /// Fields may be added but never change meaning: a running job's plugin can be older than the binary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -59,13 +72,18 @@ pub struct Step {
     /// This node's position among the step's nodes.
     pub node_index: u32,
     pub tasks: u32,
-    /// The job id of a heterogeneous step's first component, from the environment.
+    /// The job id of a heterogeneous job's first component.
     pub leader: Option<u32>,
-    /// From the job's environment, where a user can forge it.
+    /// As slurmd told the prolog or the batch step. `None` where it told neither: srun's word is the user's.
     pub partition: Option<String>,
+    /// The name of the job's cgroup, which from Slurm 26.05 need not hold the job's id.
+    pub cgroup: Option<String>,
+    pub origin: Origin,
     /// The step's GPU list and `CUDA_VISIBLE_DEVICES`, from before Slurm rewrites them for each task.
     pub gpus: Option<String>,
     pub mask: Option<String>,
+    /// The step has shards or an MPS share, and no whole GPUs.
+    pub shared: bool,
     /// pyxis or `--container` will change the task's root after the check.
     pub container: bool,
     pub option: Option<JobOption>,

@@ -14,14 +14,17 @@ use wire::{
     checker,
     exchange::{Once, Reply, Request},
     option::Mode,
-    step::Step,
+    step::{Origin, Step},
 };
 
 use super::{
     Status,
     task_prolog::{self, marks::Marks},
 };
-use crate::{gather, model::environment::Environment};
+use crate::{
+    gather::{self, step::Place},
+    model::environment::Environment,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -77,11 +80,17 @@ fn say(text: &str) {
 
 /// Has a child make the check, so that a crash or a hang there is harmless, and passes on what it found.
 fn ask(arguments: &Arguments, environment: &Environment) -> Result<Reply, String> {
-    let mut step = gather::step::current(environment).unwrap_or_else(|| Step {
+    let in_no_step = |origin| Step {
+        origin,
         node: gather::step::host_name(),
         slurm_conf: gather::step::slurm_conf(environment),
         ..Step::default()
-    });
+    };
+    let (mut step, doubt) = match gather::step::place(environment) {
+        Place::Step(step) => (*step, None),
+        Place::Outside => (in_no_step(Origin::default()), None),
+        Place::Unknown(doubt) => (in_no_step(Origin::Unknown), Some(doubt)),
+    };
     step.config = arguments.config.clone().or(step.config);
     let request = Request {
         step,
@@ -99,6 +108,11 @@ fn ask(arguments: &Arguments, environment: &Environment) -> Result<Reply, String
     let is_first = |once: &&Once| request.step.tasks < 2 || marks.claim(false, &once.key);
     let text: String = reply.messages.iter().filter(is_first).map(|message| message.text.as_str()).collect();
     let _ = io::stderr().write_all(text.as_bytes());
+    if let Some(doubt) = doubt
+        && !text.is_empty()
+    {
+        say(&format!("nothing was repaired: {doubt}"));
+    }
     if let Some(report) = reply.report.as_ref().filter(|_| request.step.job != 0).filter(is_first) {
         task_prolog::record(&report.text, &request.step, &marks);
     }

@@ -22,7 +22,7 @@ use crate::{
         finding::Finding,
         mpi::{CHOICE, Choice, Pmi, TYPE},
     },
-    policy::Policy,
+    policy::{self, Policy},
 };
 
 pub fn run() -> Status {
@@ -81,9 +81,11 @@ fn select(srun: &Srun, step: &Step, inherited: Option<String>) -> Option<(Findin
     if let Some(folder) = srun.folder() {
         env::set_current_dir(folder).ok()?;
     }
-    let mpi = gather::mpi::started_by(srun.command, &srun.task_environment()?)?;
+    let environment = srun.task_environment()?;
+    let command = srun.task_command(&environment);
+    let mpi = gather::mpi::started_by(&command, &environment)?;
     let files = Files::read(&step.slurm_conf).ok()?;
-    if srun.may_be_filtered(&files) {
+    if srun.may_be_filtered(&files) || srun.may_send_other_than(&command[0], &files) {
         return None;
     }
     let old = inherited.or(files.slurm.get("MpiDefault").map(str::to_lowercase)).unwrap_or("none".to_owned());
@@ -91,11 +93,15 @@ fn select(srun: &Srun, step: &Step, inherited: Option<String>) -> Option<(Findin
 
     let config = gather::config::load(step.config.as_deref(), &step.slurm_conf).ok()?;
     let option = srun.option().ok()?;
-    let repairs_in = |partition: Option<String>| {
-        let policy = Policy::new(config.clone(), Some(&Step { partition, option: option.clone(), ..step.clone() }));
+    let repairs = |step: Step| {
+        let policy = Policy::new(config.clone(), Some(&Step { option: option.clone(), ..step }));
         policy.mode >= Mode::Fix && policy.config.repairs(finding.code) && policy.rate(finding.clone()).is_some()
     };
-    if !srun.partitions(&files).into_iter().all(repairs_in) {
+    let may_repair = match srun.partitions(&files) {
+        Some(names) => names.into_iter().all(|name| repairs(Step { partition: Some(name), ..step.clone() })),
+        None => repairs(Step { site_mode: step.site_mode.or(Some(policy::mildest_mode(&config))), ..step.clone() }),
+    };
+    if !may_repair {
         return None;
     }
     let installed = gather::mpi::plugins::installed(&files, &step.slurm_bin.as_ref()?.join("srun"), srun.environment)?;

@@ -1,5 +1,7 @@
 //! The step and task that a process belongs to.
 
+mod locate;
+
 use std::path::PathBuf;
 
 use nix::unistd::{Uid, User, gethostname, getuid};
@@ -8,9 +10,10 @@ use wire::{
     conf,
     option::Mode,
     state::JobFolder,
-    step::{Step, StepId},
+    step::{Origin, Step, StepId},
 };
 
+use self::locate::Location;
 use super::{Subject, audit::plugstack, driver, slurm, snapshot};
 use crate::model::{
     environment::Environment,
@@ -18,28 +21,74 @@ use crate::model::{
     record::Record,
 };
 
-/// The step that this process runs in: as the plugin saved it, or else as far as the environment tells.
-/// salloc's shell on a login node has a job, and is in no step.
+/// Where Slurm runs a process.
+pub enum Place {
+    Step(Box<Step>),
+    /// In no job, or in salloc's shell on a login node, which has a job and is in no step.
+    Outside,
+    /// Perhaps in a job, with this reason for the doubt.
+    Unknown(&'static str),
+}
+
+/// The step that this process runs in, if that is known.
 pub fn current(environment: &Environment) -> Option<Step> {
-    let (job, node) = (environment.number("SLURM_JOB_ID")?, environment.text("SLURMD_NODENAME")?);
-    let id = match environment.text("SLURM_STEP_ID").or_else(|| environment.text("SLURM_STEPID")) {
-        // Slurm 26.05 writes the special steps' ids as negative numbers.
-        Some(id) => StepId::from_slurm(id.parse::<i64>().ok()? as u32)?,
-        None => StepId::Batch,
+    match place(environment) {
+        Place::Step(step) => Some(*step),
+        Place::Outside | Place::Unknown(_) => None,
+    }
+}
+
+pub fn place(environment: &Environment) -> Place {
+    let (job, id) = match locate::locate(environment) {
+        Location::Step(job, id) => (job, id),
+        Location::SomeJob => return Place::Unknown("this process is in a job, and in none of its known steps"),
+        Location::NoSign
+            if environment.get("SLURM_JOB_ID").is_some() && environment.get("SLURMD_NODENAME").is_some() =>
+        {
+            return Place::Unknown("this process has a step's variables, and cannot be seen to run in that step");
+        }
+        Location::NoSign => return Place::Outside,
+    };
+    let step = match JobFolder::of(job, getuid().as_raw()).load_step(id) {
+        Some(saved) if may_be_bound(&saved) && gpus_of_task(&saved, environment).is_none() => None,
+        Some(saved) => Some(saved),
+        None => from_variables(job, id, environment),
+    };
+    match step {
+        Some(step) => Place::Step(Box::new(step)),
+        None => Place::Unknown("this process lacks the variables in which Slurm named its GPUs"),
+    }
+}
+
+/// The step where no plugin saved it. `None` if the variables are another step's, or gone.
+///
+/// It has no array, since nothing tells an array's task from a job that inherited its variables.
+fn from_variables(job: u32, id: StepId, environment: &Environment) -> Option<Step> {
+    if !locate::jobs_named(environment).contains(&job) {
+        return None;
+    }
+    let (node_index, tasks) = match id {
+        // This name outlasts `SLURM_STEP_ID`, which is unset for MPI's sake.
+        StepId::Srun(number) if environment.number("SLURM_STEPID") != Some(number) => return None,
+        StepId::Srun(_) => (environment.number("SLURM_NODEID"), environment.number("SLURM_STEP_NUM_TASKS")),
+        StepId::Batch | StepId::Interactive => (None, None),
     };
     let uid = getuid().as_raw();
-    Some(JobFolder::of(job, uid).load_step(id).unwrap_or_else(|| Step {
+    Some(Step {
         job,
         id,
-        array: environment.number("SLURM_ARRAY_JOB_ID").zip(environment.number("SLURM_ARRAY_TASK_ID")),
         uid,
-        node,
-        node_index: environment.number("SLURM_NODEID").unwrap_or(0),
-        tasks: environment.number("SLURM_STEP_NUM_TASKS").filter(|_| matches!(id, StepId::Srun(_))).unwrap_or(1),
-        partition: environment.text("SLURM_JOB_PARTITION"),
+        node: environment.text("SLURMD_NODENAME")?,
+        node_index: node_index.unwrap_or(0),
+        tasks: tasks.unwrap_or(1),
+        // In a heterogeneous job's later components, this is the first one's id.
+        leader: environment.number("SLURM_JOB_ID").filter(|first| *first != job),
+        partition: JobFolder::of(job, uid).load_job().and_then(|job| job.partition),
+        origin: Origin::Variables,
+        shared: environment.get("SLURM_SHARDS_ON_NODE").is_some(),
         slurm_conf: slurm_conf(environment),
         ..Step::default()
-    }))
+    })
 }
 
 /// `step` with the mode and config of the plugin's line, where it has none of its own. That line is how an admin
@@ -65,37 +114,66 @@ pub fn slurm_conf(environment: &Environment) -> PathBuf {
 }
 
 pub fn task(step: &Step, subject: &Subject) -> Task {
-    let is_het = subject.environment.get("SLURM_HET_SIZE").is_some();
     let asks_for_report = step.option.as_ref().is_some_and(|option| option.bare || option.deep);
     let allocation = allocation(step, subject.environment);
     Task {
         step: step.id,
         tasks: step.tasks,
         first_on_node: subject.first_on_node,
-        job_has_gpus: allocation == Allocation::None && snapshot::age(step).is_some(),
+        job_has_gpus: allocation == Allocation::None && job_has_gpus(step, subject.environment),
         allocation,
         slurm_mask: step.mask.clone(),
         // Another step or component of the job may be the one with the GPUs.
-        expects_gpus: asks_for_report && !step.option_inherited && !is_het,
+        expects_gpus: asks_for_report && !step.option_inherited && step.leader.is_none(),
         before_task_prolog: subject.before_task_prolog,
     }
 }
 
-fn allocation(step: &Step, environment: &Environment) -> Allocation {
-    let indexes = |list: &str| list.split(',').map(|index| index.parse().ok()).collect::<Option<Vec<u32>>>();
-    let of_step = step.gpus.as_deref().and_then(indexes);
-    let of_task = environment.text(step.id.gpu_variable()).as_deref().and_then(indexes).or(of_step.clone());
-    let is_set = |name: &str| environment.get(name).is_some();
-    match of_task {
-        _ if is_set("SLURM_SHARDS_ON_NODE") => Allocation::Shared,
-        Some(_) if is_set("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE") => Allocation::Shared,
-        Some(task) => {
-            let on_node = environment.number("SLURM_GPUS_ON_NODE").unwrap_or(0) as usize;
-            let step_count = of_step.as_ref().map_or(on_node, Vec::len).max(task.len());
-            Allocation::Gpus { step: of_step.unwrap_or_else(|| task.clone()), task, step_count }
-        }
-        None => Allocation::None,
+/// Whether a step without GPUs may be in a job that has some.
+fn job_has_gpus(step: &Step, environment: &Environment) -> bool {
+    // An srun step inherits the variable, from its batch script or from the job that submitted this one.
+    let is_named = matches!(step.id, StepId::Srun(_)) && environment.get("SLURM_JOB_GPUS").is_some();
+    match JobFolder::of(step.job, step.uid).load_job() {
+        Some(job) => job.gpus.is_some() || (is_named && job.leader.is_some()),
+        None => is_named || snapshot::age(step).is_some(),
     }
+}
+
+fn allocation(step: &Step, environment: &Environment) -> Allocation {
+    if step.shared {
+        return Allocation::Shared;
+    }
+    let of_step = step.gpus.as_deref().and_then(indexes);
+    let Some(task) = gpus_of_task(step, environment).or(of_step.clone()) else {
+        return Allocation::None;
+    };
+    // A script may start MPS itself, and an older plugin did not save `shared`.
+    if ["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE"].iter().any(|name| environment.get(name).is_some())
+    {
+        return Allocation::Shared;
+    }
+    let on_node = environment.number("SLURM_GPUS_ON_NODE").unwrap_or(0) as usize;
+    let step_count = of_step.as_ref().map_or(on_node, Vec::len).max(task.len());
+    Allocation::Gpus { step: of_step.unwrap_or_else(|| task.clone()), task, step_count }
+}
+
+/// Slurm may give each task a part of the step's GPUs, and says so only in the task's own variable.
+fn may_be_bound(step: &Step) -> bool {
+    matches!(step.id, StepId::Srun(_)) && step.gpus.as_deref().is_some_and(|list| list.contains(','))
+}
+
+/// What the task's variable lists, where it adds to what the plugin saved and does not contradict it.
+fn gpus_of_task(step: &Step, environment: &Environment) -> Option<Vec<u32>> {
+    let listed = indexes(&environment.text(step.id.gpu_variable())?)?;
+    if step.origin == Origin::Variables {
+        return Some(listed);
+    }
+    let of_step = indexes(step.gpus.as_deref()?)?;
+    (may_be_bound(step) && listed.iter().all(|index| of_step.contains(index))).then_some(listed)
+}
+
+fn indexes(list: &str) -> Option<Vec<u32>> {
+    list.split(',').map(|index| index.parse().ok()).collect()
 }
 
 pub fn host_name() -> String {

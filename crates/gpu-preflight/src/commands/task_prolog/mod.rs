@@ -16,13 +16,13 @@ use wire::{
     exchange::{Once, Reply, Request},
     option::Mode,
     state::JobFolder,
-    step::Step,
+    step::{Step, StepId},
 };
 
 use self::marks::Marks;
 use super::{Status, give_up, print};
 use crate::{
-    gather::{self, deadline},
+    gather::{self, deadline, step::Place},
     model::{environment::Environment, finding::Finding, record::Report},
     output::syslog,
     policy::Policy,
@@ -40,9 +40,18 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Status {
     let environment = Environment::of_this_process();
-    let Some(mut step) = gather::step::current(&environment) else {
-        return Ok(give_up("task-prolog runs in a job's task, as Slurm's TaskProlog"));
+    let mut step = match gather::step::place(&environment) {
+        Place::Step(step) => *step,
+        Place::Outside => return Ok(give_up("task-prolog runs in a job's task, as Slurm's TaskProlog")),
+        Place::Unknown(doubt) => {
+            syslog::trouble(None, &format!("a task was not checked: {doubt}"));
+            return Ok(false);
+        }
     };
+    // slurmstepd has just written a batch step's partition, and nothing of the user's has run since.
+    if step.id == StepId::Batch && step.partition.is_none() {
+        step.partition = environment.text("SLURM_JOB_PARTITION");
+    }
     step.site_mode = arguments.mode.or(step.site_mode);
     step.config = arguments.config.clone().or(step.config);
     let request = Request {

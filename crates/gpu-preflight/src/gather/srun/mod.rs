@@ -1,14 +1,15 @@
 //! What srun will make of its command line and environment, read before srun has done so itself.
 
+mod export;
 mod table;
 
 use std::{
     ffi::{OsStr, OsString},
-    os::unix::ffi::OsStrExt,
     path::Path,
 };
 
-use wire::{file::read_text, option::JobOption};
+use nix::unistd::{AccessFlags, access, getuid};
+use wire::{file::read_text, option::JobOption, state::JobFolder};
 
 use super::{hostlist, options::Options, slurm::Files};
 use crate::model::environment::Environment;
@@ -53,23 +54,27 @@ impl<'a> Srun<'a> {
         self.options.text("gpu-preflight").or(self.environment.text(CARRIER)).map(|list| list.parse()).transpose()
     }
 
-    /// What `--export` leaves to the tasks. `None` for a list with quotes, which srun splits in its own way.
+    /// What `--export` leaves to the tasks, if that is certain.
     pub fn task_environment(&self) -> Option<Environment> {
         let variable = |name| self.environment.get(name);
         let list = self.options.get("export").or(variable("SRUN_EXPORT_ENV")).or(variable("SLURM_EXPORT_ENV"));
-        let list = list.map_or(Some("ALL"), OsStr::to_str).filter(|list| !list.contains(['"', '\'']))?;
-        let mut kept = self.environment.clone();
-        if !list.split(',').any(|item| item.eq_ignore_ascii_case("ALL")) {
-            let is_kept = |entry: &OsString| entry.as_bytes().starts_with(b"SLURM");
-            kept = Environment::new(kept.into_entries().into_iter().filter(is_kept));
-        }
-        for item in list.split(',') {
-            match item.split_once('=') {
-                Some((name, value)) => kept.edit(name, Some(value.as_ref())),
-                None => kept.edit(item, variable(item)),
-            }
-        }
-        Some(kept)
+        export::apply(list.map_or(Some("ALL"), OsStr::to_str)?, self.environment)
+    }
+
+    /// The command, with the file that tasks with `environment` will find for it.
+    pub fn task_command(&self, environment: &Environment) -> Vec<OsString> {
+        let mut command = self.command.to_vec();
+        command[0] = export::program(&command[0], environment).into();
+        command
+    }
+
+    /// Under `test_exec`, srun looks for the program itself, on the caller's `PATH`, and may send another than `found`.
+    pub fn may_send_other_than(&self, found: &OsStr, files: &Files) -> bool {
+        let looks_itself = self.environment.get("SLURM_TEST_EXEC").is_some()
+            || files.slurm.get("LaunchParameters").is_some_and(|list| list.contains("test_exec"));
+        looks_itself
+            && (export::program(&self.command[0], self.environment) != found
+                || access(found, AccessFlags::X_OK).is_err())
     }
 
     /// The step has at least so many tasks.
@@ -96,18 +101,39 @@ impl<'a> Srun<'a> {
         }
     }
 
-    /// Those in which the job may run.
-    pub fn partitions(&self, files: &Files) -> Vec<Option<String>> {
-        let of_job = self.environment.get("SLURM_JOB_ID").and(self.environment.text("SLURM_JOB_PARTITION"));
-        let default = || {
-            let is_default = |value: &str| value.eq_ignore_ascii_case("yes");
-            let mut lines = files.slurm.0.iter().rev().filter(|line| line.get("Default").is_some_and(is_default));
-            lines.find_map(|line| line.opens_with("PartitionName").map(str::to_owned))
+    /// Those in which the job may run. `None` if it could be any.
+    pub fn partitions(&self, files: &Files) -> Option<Vec<String>> {
+        let job = self.environment.number("SLURM_JOB_ID").or(self.environment.number("SLURM_JOBID"));
+        let list = match job {
+            Some(job) => self.partition_of(job)?,
+            None => self.partitions_asked(files)?,
         };
-        match of_job.or(self.options.text("partition")).or(self.environment.text("SLURM_PARTITION")).or_else(default) {
-            Some(list) => list.split(',').map(|name| Some(name.to_owned())).collect(),
-            None => vec![None],
+        Some(list.split(',').map(str::to_owned).collect())
+    }
+
+    /// On a login node there is only salloc's variable. Changing it gains a user nothing that `--mpi` does not give.
+    fn partition_of(&self, job: u32) -> Option<String> {
+        match JobFolder::of(job, getuid().as_raw()).load_job() {
+            Some(from_prolog) => from_prolog.partition,
+            None => self.environment.text("SLURM_JOB_PARTITION"),
         }
+    }
+
+    fn partitions_asked(&self, files: &Files) -> Option<String> {
+        // The controller's plugins can move a job to any partition.
+        if files.slurm.get("JobSubmitPlugins").is_some_and(|plugins| !plugins.is_empty()) {
+            return None;
+        }
+        if let Some(list) = self.options.text("partition").or(self.environment.text("SLURM_PARTITION")) {
+            return Some(list);
+        }
+        // A reservation may bring a partition of its own.
+        if self.options.get("reservation").or(self.environment.get("SLURM_RESERVATION")).is_some() {
+            return None;
+        }
+        let is_default = |value: &str| value.eq_ignore_ascii_case("yes");
+        let mut lines = files.slurm.0.iter().rev().filter(|line| line.get("Default").is_some_and(is_default));
+        lines.find_map(|line| line.opens_with("PartitionName").map(str::to_owned))
     }
 
     /// A cli_filter may set `--mpi` where we cannot see it, and that would be an explicit choice.
@@ -165,7 +191,10 @@ mod tests {
     fn export_decides_what_the_tasks_inherit() {
         let a = |variables, line| with(variables, line, |srun| Some(srun.task_environment()?.text("A"))).flatten();
         assert_eq!(a("A=1", "c"), Some(Some("1".into())));
-        assert_eq!(a("A=1", "--export=ALL,A=2 c"), Some(Some("2".into())));
+        assert_eq!(a("A=1", "--export=ALL,A=2 c"), Some(Some("1".into())));
+        assert_eq!(a("B=1", "--export=A=2,all,A=3 c"), Some(Some("3".into())));
+        assert_eq!(a("A=1", "--export=A=2,NONE,ALL c"), Some(Some("2".into())));
+        assert_eq!(a("B=1", "--export=A=2,A c"), Some(Some("2".into())));
         assert_eq!(a("A=1", "--export=B,A c"), Some(Some("1".into())));
         assert_eq!(a("A=1 SLURM_EXPORT_ENV=NONE", "c"), Some(None));
         assert_eq!(a("A=1", "--export=B='x,y' c"), None);
