@@ -89,6 +89,7 @@ fn nothing_is_repaired_where_the_step_is_unknown() {
     job.printed(&["7"]).told(&UNFIXED).says("nothing was repaired");
     let job = cluster.try_on("gpu01", &format!("{stale} CUDA_VISIBLE_DEVICES=0 {run}"));
     assert_eq!(job.printed(&["0"]).stderr, "");
+    assert_eq!(cluster.try_on("gpu01", &format!("{stale} gpu-preflight check --json")).json()["verdict"], "unknown");
 
     // Only this variable says which of the step's GPUs are the task's.
     let bound = "srun -n2 --gpus-per-task=1 env -u SLURM_STEP_GPUS";
@@ -97,6 +98,13 @@ fn nothing_is_repaired_where_the_step_is_unknown() {
 
     let shell = cluster.job("salloc -Q --gres=gpu:1 gpu-preflight check --json").json();
     assert_eq!(shell["job"], Value::Null, "{shell}");
+}
+
+#[test]
+fn another_jobs_gpus_do_not_excuse_a_job_that_asked_for_none() {
+    let cluster = start!(quiet(Site::new(), ""));
+    cluster.job("SLURM_JOB_GPUS=0 srun which-gpu").says("[gpu-not-requested]");
+    cluster.batch("--gres=gpu:1", "srun --gres=none which-gpu").told(&[]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A step that seems to want a GPU and asked for none.
 
-use wire::{code::Code, step::StepId};
+use wire::code::Code;
 
 use super::ownership::Ownership;
 use crate::model::{facts::Facts, finding::Finding};
@@ -8,11 +8,12 @@ use crate::model::{facts::Facts, finding::Finding};
 pub fn not_requested(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let task = facts.task.as_ref().filter(|_| *ownership == Ownership::NoGpus)?;
     // `--gres=none` inside a GPU job is a choice.
-    let job_has_gpus =
-        task.job_has_gpus || (matches!(task.step, StepId::Srun(_)) && facts.variable("SLURM_JOB_GPUS").is_some());
+    if task.job_has_gpus {
+        return None;
+    }
     // With counts only, Slurm does not tell a job that it has GPUs.
     let has_any = facts.devices.has_nvidia() || facts.devices.other_vendor;
-    if job_has_gpus || (has_any && !facts.setup.as_ref()?.gres.is_managed()) {
+    if has_any && !facts.setup.as_ref()?.gres.is_managed() {
         return None;
     }
     let finding = match facts.program.as_ref().and_then(|program| Some((&program.path, program.needs_cuda.as_ref()?))) {

@@ -152,7 +152,7 @@ fn a_job_without_gpus_is_judged_only_where_slurm_manages_them() {
         node.change(|facts| facts.program = Some(Program { needs_cuda: Some("".into()), ..Program::default() }))
     };
     assert_eq!(cuda(Node::confined(&[])).found(), ["gpu-not-requested"]);
-    assert_eq!(cuda(Node::confined(&[])).variable("SLURM_JOB_GPUS", "0").found(), QUIET);
+    assert_eq!(cuda(Node::confined(&[])).task(|task| task.job_has_gpus = true).found(), QUIET);
     assert_eq!(cuda(Node::unconfined(&[]).listing(&[])).found(), QUIET);
     assert_eq!(Node::unconfined(&[]).found(), ["gpu-unconfined -> "]);
     assert_eq!(Node::confined(&[]).listing(&[1, 2, 3]).access(&[0], Access::Reachable).found(), QUIET);

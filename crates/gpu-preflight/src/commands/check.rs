@@ -97,6 +97,10 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
         outcome.facts.gaps.push(gap);
         outcome.decision = policy.decide(&outcome.facts, false);
     }
+    if let gather::step::Place::Unknown(doubt) = gather::step::place(&environment) {
+        outcome.facts.gaps.push(doubt.to_owned());
+        outcome.decision = policy.decide(&outcome.facts, false);
+    }
     Ok(Checked {
         record: gather::step::heading(step, policy.mode).with(outcome.report(Stage::Check)),
         earlier: step.map(earlier).unwrap_or_default(),
