@@ -86,7 +86,7 @@ pub fn start(spank: &Spank) {
     let recorder = Recorder::start(&site.checker, &step)
         .inspect_err(|cause| log_trouble(&step, job_claims, None, &format!("not recorded: {cause}")))
         .ok();
-    let watcher = step.gpus.as_ref().and_then(|_| Watcher::prepare());
+    let watcher = Watcher::prepare(&step);
     let _ = RUNNING.set(Running { step, site, step_claims, job_claims, recorder, watcher });
 }
 

@@ -9,7 +9,10 @@ use std::{
 };
 
 use nix::sys::socket::{AddressFamily, Shutdown, SockFlag, SockType, shutdown, socketpair};
-use wire::child::is_readable_by;
+use wire::{
+    child::is_readable_by,
+    step::{Step, StepId},
+};
 
 /// It takes well under a millisecond, unless the node is starved.
 const TO_END: Duration = Duration::from_millis(250);
@@ -22,7 +25,12 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub fn prepare() -> Option<Self> {
+    /// For a step that may need one: it has GPUs, or may be a terminal. The task's checker decides.
+    pub fn prepare(step: &Step) -> Option<Self> {
+        let may_be_terminal = step.tasks == 1 && matches!(step.id, StepId::Srun(_));
+        if step.gpus.is_none() && !may_be_terminal {
+            return None;
+        }
         let (ours, theirs) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC).ok()?;
         Some(Self { ours, theirs: theirs.into_raw_fd().into() })
     }

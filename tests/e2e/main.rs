@@ -27,6 +27,7 @@ mod numbering;
 mod option;
 mod packages;
 mod pmi;
+mod privacy;
 mod prolog;
 mod real_software;
 mod releases;

@@ -11,12 +11,15 @@ use std::{
 use crate::{
     child::{Failure, Program},
     exchange::{self, Reply, Request},
-    slurm,
+    pmi, slurm,
     step::{Step, StepId},
 };
 
 /// Added to the deadline under `deep`: a cold `cuInit` takes seconds for each GPU.
 pub const DEEP_ALLOWANCE: Duration = Duration::from_secs(30);
+
+/// The number of the first descriptor that follows stdio.
+const FIRST_EXTRA: usize = 3;
 
 /// The binary beside `plugin`, as in a build folder, or else in the `bin` of the same prefix.
 pub fn of_plugin(plugin: &Path) -> PathBuf {
@@ -37,8 +40,14 @@ pub fn ask(binary: &Path, request: &Request) -> Result<Reply, String> {
 pub fn ask_with(binary: &Path, request: &Request, for_watcher: Vec<OwnedFd>) -> Result<Reply, String> {
     let deep = request.step.option.as_ref().is_some_and(|option| option.deep);
     let limit = Duration::from_millis(request.timeout_ms) + if deep { DEEP_ALLOWANCE } else { Duration::ZERO };
-    let program = Program::new(binary, &["part", "checker"]).input(request.encode()).extras(for_watcher);
-    reply_in(binary, program.run(limit, exchange::is_whole))
+    let mut program = Program::new(binary, &["part", "checker"]).input(request.encode());
+    let mut extras = for_watcher;
+    // Only the socket tells whether PMI_FD can still serve.
+    if let Some(socket) = pmi::socket_in(&request.environment) {
+        program = program.variable(pmi::VARIABLE, (FIRST_EXTRA + extras.len()).to_string());
+        extras.push(socket);
+    }
+    reply_in(binary, program.extras(extras).run(limit, exchange::is_whole))
 }
 
 /// The same for any other part that answers a request.

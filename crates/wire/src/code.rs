@@ -110,6 +110,8 @@ registry! {
     PmiMismatch "pmi-mismatch" Error User Software ByDefault;
     PmiSingletons "pmi-singletons" Error User Software OptIn;
     PmiInShell "pmi-in-shell" Note User Software ByDefault;
+    PmiUsedUp "pmi-used-up" Warning User Software ByDefault;
+    PmiFdStale "pmi-fd-stale" Note User Software ByDefault;
     MpiLauncherMismatch "mpi-launcher-mismatch" Error User Software Never;
     MemlockLow "memlock-low" Warning User Software Never;
     LibcudaMissing "libcuda-missing" Error User Software Never;

@@ -11,6 +11,7 @@ pub mod conf;
 pub mod exchange;
 pub mod file;
 pub mod option;
+pub mod pmi;
 pub mod prolog;
 pub mod release;
 pub mod slurm;

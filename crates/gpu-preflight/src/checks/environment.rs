@@ -3,7 +3,7 @@
 use wire::{code::Code, step::StepId};
 
 use super::ownership::Ownership;
-use crate::model::{facts::Facts, finding::Finding};
+use crate::model::{environment::EXPORT, facts::Facts, finding::Finding};
 
 pub fn foreign_mask(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     const AMD_MASK: &str = "ROCR_VISIBLE_DEVICES";
@@ -17,7 +17,6 @@ pub fn foreign_mask(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
 }
 
 pub fn export_disabled(facts: &Facts, _: &Ownership) -> Option<Finding> {
-    const EXPORT: &str = "SLURM_EXPORT_ENV";
     let value =
         facts.variable(EXPORT).filter(|value| ["NONE", "NIL"].iter().any(|none| value.eq_ignore_ascii_case(none)))?;
     (facts.task.as_ref()?.step == StepId::Batch).then(|| {

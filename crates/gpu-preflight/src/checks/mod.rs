@@ -42,6 +42,7 @@ const CHECKS: &[Check] = &[
     environment::export_disabled,
     pmi::start,
     mpi::in_shell,
+    mpi::dead_connection,
     mpi::launcher,
     mpi::memlock,
     deep::cuda_init,

@@ -1,15 +1,15 @@
 //! What else keeps MPI from starting: a shell's leftovers, another MPI's `mpirun`, and the memlock limit.
 
-use wire::{code::Code, step::StepId};
+use wire::{code::Code, pmi, step::StepId};
 
 use super::{
     ownership::Ownership,
-    pmi::{is_under_mpirun, loads, unset},
+    pmi::{WITH_NEW_CONNECTION, is_under_mpirun, loads, unset},
 };
 use crate::model::{
     facts::Facts,
     finding::Finding,
-    mpi::{Family, Shell, Start},
+    mpi::{Connection, Family, Mpi, Pmi, Shell, Start, TYPE},
 };
 
 /// systemd's defaults are 64 KiB and 8 MiB. No site that has tuned the limit stops this low.
@@ -30,17 +30,78 @@ pub fn in_shell(facts: &Facts, _: &Ownership) -> Option<Finding> {
         return Some(finding.help("start it with gpu-preflight run --").repaired_by([("SLURM_STEP_ID", None)]));
     }
     let shell = facts.around_mpi.shell?;
-    let edits =
-        unset(facts, if facts.around_mpi.needs_server { &["SLURM_STEP_ID"] } else { &["SLURM_STEP_ID", "PMI_FD"] });
+    // A kernel starts MPI once, which a PMIx server can serve.
+    let is_served = shell == Shell::Kernel && facts.variable("PMIX_RANK").is_some();
+    let mut edits = Vec::new();
+    if !is_served && !facts.around_mpi.lacks_ssh {
+        edits.extend(unset(facts, &["SLURM_STEP_ID"]));
+    }
+    // Jupyter closes the socket for all that it starts. Anywhere else it may serve an MPI that cannot do without.
+    if shell == Shell::Notebook {
+        edits.extend(unset(facts, &[pmi::VARIABLE]));
+    }
     let names: Vec<&str> = edits.iter().map(|(name, _)| *name).collect();
     let place = match shell {
         Shell::Terminal => "terminal",
-        Shell::Notebook => "notebook",
+        Shell::Notebook | Shell::Kernel => "notebook",
         Shell::BatchScript | Shell::BatchCommand => "batch script",
     };
     let message = format!("with {} set, MPI started directly from this {place} can abort", names.join(" and "));
     let finding = Finding::new(Code::PmiInShell, message).help(format!("unset {}", names.join(" ")));
-    (!edits.is_empty()).then(|| Finding { needs_opt_in: shell == Shell::BatchScript, ..finding.repaired_by(edits) })
+    // A script, or a command that is not known to start MPI, may name its files by the step's id.
+    let needs_opt_in = matches!(shell, Shell::BatchScript | Shell::BatchCommand);
+    (!edits.is_empty()).then(|| Finding { needs_opt_in, ..finding.repaired_by(edits) })
+}
+
+/// A `PMI_FD` that can serve no program, so that unsetting it breaks none.
+pub fn dead_connection(facts: &Facts, _: &Ownership) -> Option<Finding> {
+    let number = facts.variable(pmi::VARIABLE)?;
+    let program = facts.program.as_ref();
+    if is_under_mpirun(facts) || program.is_some_and(|program| program.launcher.is_some()) {
+        return None;
+    }
+    let finding = match facts.around_mpi.connection? {
+        Connection::Open => return None,
+        Connection::UsedUp => Finding::new(
+            Code::PmiUsedUp,
+            format!("an earlier MPI program has used up PMI_FD={number}, so another would die or hang in MPI_Init"),
+        ),
+        Connection::Closed => {
+            Finding::new(Code::PmiFdStale, format!("PMI_FD={number} names no connection, so MPI can fail on it"))
+        }
+    };
+    let mpi = program.and_then(|program| program.mpi.as_ref());
+    if facts.task.as_ref()?.tasks > 1 {
+        return among_ranks(finding, mpi?, facts);
+    }
+    let Some(mpi) = mpi else {
+        let help = format!("run `unset PMI_FD`; if your MPI is on Slurm's libpmi2, {WITH_NEW_CONNECTION}");
+        return Some(finding.help(help).repaired_by([(pmi::VARIABLE, None)]));
+    };
+    let finding = finding.evidence([loads(mpi)]);
+    match (mpi.family, mpi.none, mpi.pmi2) {
+        // Without SLURM_STEP_ID it looks for no server.
+        (Family::Orte, ..) if facts.variable("SLURM_STEP_ID").is_none() => None,
+        (_, Start::Solo, Start::Works) => Some(finding.help("run `unset PMI_FD`").repaired_by([(pmi::VARIABLE, None)])),
+        (_, Start::Aborts, Start::Works) => Some(finding.help(WITH_NEW_CONNECTION)),
+        // It does not use the socket, or that is not known.
+        _ => None,
+    }
+}
+
+/// Ranks that lose `PMI_FD` can run as separate copies. So it is taken only from those of a step that is meant to do
+/// without, which have it from the terminal that started them.
+fn among_ranks(finding: Finding, mpi: &Mpi, facts: &Facts) -> Option<Finding> {
+    if !matches!(mpi.family, Family::Mpich | Family::Intel) || mpi.none == Start::Works {
+        return None;
+    }
+    let finding = finding.evidence([loads(mpi)]).help("start each MPI program with an srun --mpi=pmi2 of its own");
+    let kind = facts.variable(TYPE).unwrap_or("none");
+    match (Pmi::of_type(kind)?, mpi.under(kind)) {
+        // Separate copies that nobody asked for are a finding too, which keeps the repair from being applied.
+        (Pmi::Pmix, Start::Works) | (Pmi::None, Start::Solo) => Some(finding.repaired_by([(pmi::VARIABLE, None)])),
+        _ => Some(finding),
+    }
 }
 
 pub fn launcher(facts: &Facts, _: &Ownership) -> Option<Finding> {

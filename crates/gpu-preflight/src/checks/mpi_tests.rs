@@ -7,7 +7,7 @@ use crate::{
     model::{
         config::Config,
         mpi::{
-            CHOICE, Family, Mpi, Pmi, Shell,
+            CHOICE, Connection, Family, Mpi, Pmi, Shell,
             Start::{self, Aborts, Solo, Works},
         },
         program::Program,
@@ -66,8 +66,36 @@ fn intels_library_and_a_batch_scripts_step_id_wait_for_the_sites_word() {
         |shell| Node::confined(&[]).variable("SLURM_STEP_ID", "-5").change(|it| it.around_mpi.shell = Some(shell));
     assert_eq!(edited(shell(Shell::BatchScript), ""), QUIET);
     assert_eq!(edited(shell(Shell::BatchScript), "findings.pmi-in-shell.repair = true"), ["SLURM_STEP_ID"]);
-    let served = shell(Shell::Terminal).variable("PMI_FD", "9");
-    assert_eq!(edited(served.clone(), ""), ["SLURM_STEP_ID", "PMI_FD"]);
-    assert_eq!(edited(served.change(|facts| facts.around_mpi.needs_server = true), ""), ["SLURM_STEP_ID"]);
+    assert_eq!(edited(shell(Shell::BatchCommand), ""), QUIET);
     assert_eq!(edited(shell(Shell::Terminal), "findings.pmi-in-shell.repair = false"), QUIET);
+}
+
+#[test]
+fn a_shell_loses_only_what_cannot_serve_it() {
+    let shell = |shell, connection| {
+        let node = Node::confined(&[]).variable("SLURM_STEP_ID", "0").variable("PMI_FD", "9");
+        node.change(|facts| (facts.around_mpi.shell, facts.around_mpi.connection) = (Some(shell), Some(connection)))
+    };
+    assert_eq!(edited(shell(Shell::Terminal, Connection::Open), ""), ["SLURM_STEP_ID"]);
+    assert_eq!(edited(shell(Shell::Kernel, Connection::Open), ""), ["SLURM_STEP_ID"]);
+    assert_eq!(edited(shell(Shell::Kernel, Connection::Open).variable("PMIX_RANK", "0"), ""), QUIET);
+    assert_eq!(edited(shell(Shell::Notebook, Connection::Open), ""), ["SLURM_STEP_ID", "PMI_FD"]);
+    assert_eq!(edited(shell(Shell::Terminal, Connection::UsedUp), ""), ["SLURM_STEP_ID", "PMI_FD"]);
+    assert_eq!(edited(shell(Shell::BatchScript, Connection::Closed), ""), ["PMI_FD"]);
+    let without_ssh = shell(Shell::Terminal, Connection::Open).change(|facts| facts.around_mpi.lacks_ssh = true);
+    assert_eq!(edited(without_ssh, ""), QUIET);
+}
+
+#[test]
+fn ranks_lose_an_inherited_pmi_fd_only_if_they_then_run_as_meant() {
+    let inheriting = |pmix| {
+        let node = running(Family::Mpich, [Solo, Works, pmix], 2).variable("PMI_FD", "9");
+        node.change(|facts| facts.around_mpi.connection = Some(Connection::Closed))
+    };
+    let under_pmix = |pmix| inheriting(pmix).variable("SLURM_MPI_TYPE", "pmix").variable("PMIX_RANK", "0");
+    assert_eq!(edited(under_pmix(Works), ""), ["PMI_FD"]);
+    assert_eq!(edited(under_pmix(Solo), ""), QUIET);
+    assert_eq!(edited(inheriting(Solo).variable(CHOICE, "none"), ""), ["PMI_FD"]);
+    assert_eq!(edited(inheriting(Solo), ""), QUIET);
+    assert_eq!(edited(inheriting(Solo).variable("SLURM_MPI_TYPE", "pmi2"), ""), QUIET);
 }

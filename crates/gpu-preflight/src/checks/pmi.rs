@@ -9,6 +9,20 @@ use crate::model::{
     mpi::{CHOICE, Choice, Family, INTEL_LIBRARY, Mpi, Pmi, Start, Surroundings, TYPE},
 };
 
+/// The cure for a used-up `PMI_FD` that works with any MPI.
+pub(super) const WITH_NEW_CONNECTION: &str = "start the program with `srun --overlap --mpi=pmi2 -n1`";
+
+/// What a terminal is told once its first MPI program has done. `starts_alone` is known of that program's MPI.
+pub fn used_up_in_terminal(starts_alone: bool) -> Finding {
+    let message = "this terminal's one PMI connection is now used up, so the next MPI program would die or hang";
+    let finding = Finding::new(Code::PmiUsedUp, message);
+    if starts_alone {
+        finding.help("run `unset PMI_FD` first")
+    } else {
+        finding.help(format!("to get a new PMI_FD, {WITH_NEW_CONNECTION}"))
+    }
+}
+
 /// The type and the server's variables must agree: either can be inherited from an outer step.
 fn offered<'a>(facts: &'a Facts, mpi: &Mpi, tasks: u32) -> Option<&'a str> {
     let kind = facts.variable(TYPE).unwrap_or("none");

@@ -46,7 +46,7 @@ fn answer(mut request: Request) -> Result<Reply, String> {
         policy = policy.for_run(mode);
     }
     if request.may_watch {
-        watcher::start_if(policy.config.watch && policy.mode != Mode::Off);
+        watcher::start_if_needed(step, &environment, &policy);
     }
     if policy.mode == Mode::Off {
         return Ok(Reply::default());

@@ -53,6 +53,8 @@ pub fn list_devices(environment: &Environment, limit: Duration) -> Result<Listin
         Err(Failure::Killed(signal)) if signal != SIGKILL => {
             Ok(Err(Refusal { status: None, text: format!("cuInit crashed with {signal}") }))
         }
+        // What it printed may come from any library that the job preloads, and so stays out of the record.
+        Err(Failure::Exited(status, _)) => Err(format!("the trial of cuInit {}", Failure::Exited(status, Vec::new()))),
         Err(failure) => Err(format!("the trial of cuInit {failure}")),
     }
 }

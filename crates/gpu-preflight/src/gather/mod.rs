@@ -66,7 +66,7 @@ pub struct Subject<'a> {
 }
 
 pub fn facts(subject: &Subject) -> Facts {
-    let variable = |name: &&str| Some(((*name).to_owned(), subject.environment.text(name)?));
+    let variable = |name: &&str| Some(((*name).to_owned(), subject.environment.recordable(name)?));
     let mut facts = Facts {
         variables: VARIABLES.iter().filter_map(variable).collect(),
         task: subject.step.map(|step| step::task(step, subject)),

@@ -5,6 +5,18 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
+use super::{facts::VARIABLES, software::LIBRARY_PATH};
+
+/// They decide which libraries a program gets.
+pub const LOADER_VARIABLES: [&str; 2] = [LIBRARY_PATH, "LD_PRELOAD"];
+/// What sbatch's or srun's `--export` said, which may be a list of any variables and their values.
+pub const EXPORT: &str = "SLURM_EXPORT_ENV";
+
+/// Whether the checks judge the whole value of this variable, so that a record may hold it.
+pub fn is_judged(name: &str) -> bool {
+    name != EXPORT && (VARIABLES.contains(&name) || LOADER_VARIABLES.contains(&name))
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Environment(Vec<OsString>);
 
@@ -40,6 +52,13 @@ impl Environment {
 
     pub fn text(&self, name: &str) -> Option<String> {
         self.get(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    /// The value, if it may be copied into the facts, which users pass on to others.
+    pub fn recordable(&self, name: &str) -> Option<String> {
+        let value = self.text(name)?;
+        let is_keyword = ["ALL", "NONE", "NIL"].iter().any(|word| value.eq_ignore_ascii_case(word));
+        (name != EXPORT || is_keyword).then_some(value)
     }
 
     pub fn number(&self, name: &str) -> Option<u32> {

@@ -139,18 +139,33 @@ pub struct Launcher {
 #[serde(rename_all = "kebab-case")]
 pub enum Shell {
     Terminal,
+    /// A Jupyter server.
     Notebook,
+    Kernel,
     BatchScript,
     /// A command that a batch script hands to `run` or `check`.
     BatchCommand,
+}
+
+/// What lies behind `PMI_FD`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Connection {
+    /// It can serve one MPI program.
+    Open,
+    UsedUp,
+    /// The variable was inherited without its socket.
+    Closed,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Surroundings {
     pub shell: Option<Shell>,
-    /// The shell's MPI starts once with `PMI_FD`, and never without.
-    pub needs_server: bool,
+    /// `None` if `PMI_FD` is not set, or the socket cannot be seen from here.
+    pub connection: Option<Connection>,
+    /// The shell may have no remote shell to name, without which Open MPI 4 starts under a server and never alone.
+    pub lacks_ssh: bool,
     /// The types whose plugins Slurm has and can load. `None` if that is not needed, or not known.
     pub installed: Option<Vec<Pmi>>,
     /// Present where there is an RDMA device and a limit.

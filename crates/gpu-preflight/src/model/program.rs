@@ -18,6 +18,8 @@ pub struct Program {
     pub launcher: Option<Launcher>,
     /// It is a Jupyter server or kernel.
     pub is_notebook: bool,
+    /// It is a kernel, and so runs the notebook's code itself.
+    pub is_kernel: bool,
 }
 
 /// What a real `cuInit` did under the job's environment.

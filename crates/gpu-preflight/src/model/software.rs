@@ -204,4 +204,7 @@ pub struct Kernel {
     pub source: String,
     /// How its environment differs from the activated one.
     pub differences: Vec<String>,
+    /// The differences in variables that no check judges. They are shown to the user, and never saved.
+    #[serde(skip)]
+    pub private_differences: Vec<String>,
 }

@@ -66,7 +66,8 @@ pub fn summary(record: &Record, facts: &Facts) -> String {
     }
     if let Some(kernel) = &facts.kernel {
         text += &detail("kernel", &kernel.source);
-        text.extend(kernel.differences.iter().map(|difference| detail("differs", difference)));
+        let differences = kernel.differences.iter().chain(&kernel.private_differences);
+        text.extend(differences.map(|difference| detail("differs", difference)));
     }
     text.extend(facts.software.as_ref().map(software));
     if let Some(CudaTrial::Found(addresses)) = &facts.cuda {

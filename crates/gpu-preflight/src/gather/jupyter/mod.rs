@@ -6,7 +6,7 @@ use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
     fs,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use serde::Deserialize;
@@ -17,7 +17,10 @@ use super::{
     python::{self, activation, script::Invocation},
     root::Root,
 };
-use crate::model::{environment::Environment, software::Kernel};
+use crate::model::{
+    environment::{Environment, is_judged},
+    software::Kernel,
+};
 
 /// A cell's shell, and a few wrappers, lie between us and the kernel.
 const MOST_ANCESTORS: usize = 6;
@@ -45,7 +48,7 @@ pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> 
     let found = search::find(name, prefix.as_deref(), environment)?;
     let file = found.folder.join("kernel.json");
     let text = Root::default().text(&file)?.unwrap_or_default();
-    let spec: Spec = serde_json::from_str(&text).map_err(|error| format!("{}: {error}", file.display()))?;
+    let spec: Spec = serde_json::from_str(&text).map_err(|error| format!("{}: {}", file.display(), mistake(&error)))?;
 
     let fill = |word: &String| {
         let word = word.replace("{resource_dir}", &found.folder.to_string_lossy());
@@ -54,13 +57,13 @@ pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> 
     let mut start = Start {
         command: spec.argv.iter().map(fill).collect(),
         environment: environment.clone(),
-        kernel: Kernel { source: file.display().to_string(), differences: Vec::new() },
+        kernel: Kernel { source: file.display().to_string(), ..Kernel::default() },
         doubt: None,
     };
     for (name, value) in &spec.env {
         let value = activation::substitute(value, |name| environment.text(name));
         start.environment.edit(name, Some(OsStr::new(&value)));
-        start.kernel.differences.push(format!("kernel.json sets {name}"));
+        note_variable(&mut start.kernel, name, format!("kernel.json sets {name}"));
     }
     let mut activated = found.activated;
     match start.command.as_slice() {
@@ -88,7 +91,7 @@ pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> 
         return Err(format!("{}: {} is no program that can be read", file.display(), program.display()));
     };
     if python::is_python(&launch.executable) {
-        start.kernel.differences.extend(differences(&launch.executable, &launch.environment));
+        note_differences(&mut start.kernel, &launch.executable, &launch.environment);
     } else {
         let program = launch.executable.display();
         start
@@ -99,6 +102,15 @@ pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> 
     Ok(start)
 }
 
+/// serde quotes a value of the wrong type, which may be a token.
+fn mistake(error: &serde_json::Error) -> String {
+    if !error.is_data() {
+        return error.to_string();
+    }
+    let (line, column) = (error.line(), error.column());
+    format!("it needs argv as a list of strings, and strings in env; see line {line} column {column}")
+}
+
 /// Jupyter takes these names for its own interpreter, whatever `PATH` has.
 fn is_servers_python(word: &OsStr, server: Option<&Path>) -> bool {
     let real = server.and_then(|server| fs::canonicalize(server).ok());
@@ -106,22 +118,30 @@ fn is_servers_python(word: &OsStr, server: Option<&Path>) -> bool {
 }
 
 /// What an activated shell would have, and this interpreter has not.
-fn differences(interpreter: &Path, environment: &Environment) -> Vec<String> {
+fn note_differences(kernel: &mut Kernel, interpreter: &Path, environment: &Environment) {
     let (root, prefix) = (Root::default(), python::prefix_of(interpreter));
     let is_managed = ["conda-meta", "pyvenv.cfg"].iter().any(|sign| prefix.join(sign).exists());
-    let mut lines = Vec::new();
     if is_managed
         && command::find(OsStr::new("python"), environment).as_deref().and_then(Path::parent) != interpreter.parent()
     {
-        lines.push(format!(
+        kernel.differences.push(format!(
             "{} does not lead PATH, so `!python` and `!pip` are not the kernel's",
             prefix.join("bin").display()
         ));
     }
     if !activation::is_active(&root, &prefix, environment) {
-        lines.extend(activation::settings(&root, &prefix).iter().map(activation::Setting::describe));
+        for setting in activation::settings(&root, &prefix) {
+            note_variable(kernel, &setting.name, setting.describe());
+        }
     }
-    lines
+}
+
+fn note_variable(kernel: &mut Kernel, name: &str, difference: String) {
+    if is_judged(name) {
+        kernel.differences.push(difference);
+    } else {
+        kernel.private_differences.push(difference);
+    }
 }
 
 /// The kernel that started this process from a cell.
@@ -137,7 +157,9 @@ pub fn enclosing(environment: &Environment) -> Option<(Process, Kernel)> {
     };
     let pid = std::iter::successors(parent(&std::process::id()), parent).take(MOST_ANCESTORS).find(is_kernel)?;
     let process = Process::read(pid).ok()?;
-    let started: Option<(PathBuf, &Environment)> = process.interpreter().zip(process.environment.as_ref());
-    let differences = started.map(|(python, environment)| differences(&python, environment)).unwrap_or_default();
-    Some((process, Kernel { source: format!("process {pid}, which runs this cell"), differences }))
+    let mut kernel = Kernel { source: format!("process {pid}, which runs this cell"), ..Kernel::default() };
+    if let (Some(python), Some(environment)) = (process.interpreter(), &process.environment) {
+        note_differences(&mut kernel, &python, environment);
+    }
+    Some((process, kernel))
 }

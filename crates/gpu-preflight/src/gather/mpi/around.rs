@@ -1,29 +1,35 @@
-//! What an MPI program finds around it: the kind of task, Slurm's plugins, and the limit on locked memory.
+//! What an MPI program finds around it: the kind of task, its connection, Slurm's plugins, and the limit on locked memory.
 
 use std::{fs, os::unix::process::parent_id, path::Path};
 
 use nix::sys::resource::{Resource, getrlimit};
-use wire::step::{Step, StepId};
+use wire::{
+    pmi,
+    step::{Step, StepId},
+};
 
-use super::{plugins, starts_with_any};
+use super::{connection, plugins};
 use crate::{
-    gather::{Subject, command, elf::Elf, slurm::Files, step},
+    gather::{Subject, command, deadline, slurm::Files, step},
     model::{
         environment::Environment,
         facts::Facts,
-        mpi::{INTEL_LIBRARY, Memlock, Pmi, Shell, Start, Surroundings, TYPE},
+        mpi::{Connection, Memlock, Pmi, Shell, Start, Surroundings, TYPE},
         program::Program,
     },
 };
 
 pub fn surroundings(subject: &Subject, facts: &Facts) -> Surroundings {
+    let connection = connection_of(subject);
     let Some(mpi) = facts.program.as_ref().and_then(|program| program.mpi.as_ref()) else {
         let shell = subject.step.and_then(|step| shell(step, subject, facts.program.as_ref()));
-        let needs_server = shell.is_some() && facts.variable("PMI_FD").is_some() && needs_server(subject.environment);
-        return Surroundings { shell, needs_server, ..Surroundings::default() };
+        let is_repairable = matches!(shell, Some(Shell::Terminal | Shell::Notebook | Shell::Kernel));
+        let lacks_ssh = is_repairable && !has_ssh(subject);
+        return Surroundings { shell, connection, lacks_ssh, ..Surroundings::default() };
     };
     let needs_advice = subject.thorough || mpi.under(facts.variable(TYPE).unwrap_or("none")) != Start::Works;
     Surroundings {
+        connection,
         installed: needs_advice.then(|| installed(subject)).flatten(),
         memlock: subject.step.and_then(|_| memlock(subject.environment)),
         ..Surroundings::default()
@@ -34,27 +40,48 @@ fn shell(step: &Step, subject: &Subject, program: Option<&Program>) -> Option<Sh
     let is_script = |name| Path::new(name).ends_with("slurm_script");
     match step.id {
         _ if step.container || program.is_some_and(|program| program.mpi_gap.is_some()) => None,
+        _ if program.is_some_and(|program| program.is_kernel) => Some(Shell::Kernel),
         _ if program.is_some_and(|program| program.is_notebook) => Some(Shell::Notebook),
         StepId::Interactive => Some(Shell::Terminal),
         // A TaskProlog is not told the program, which may be one that needs the server.
         StepId::Srun(_) if subject.command.is_empty() && !subject.thorough => None,
-        // The sruns inside a terminal inherit the variable, and get no terminal.
-        StepId::Srun(_) => {
-            (subject.environment.get("SLURM_PTY_PORT").is_some() && task_has_terminal()).then_some(Shell::Terminal)
-        }
+        StepId::Srun(_) => is_terminal(subject.environment).then_some(Shell::Terminal),
         StepId::Batch if subject.command.first().is_none_or(is_script) => Some(Shell::BatchScript),
         StepId::Batch => Some(Shell::BatchCommand),
     }
 }
 
-/// The MPI that the shell comes with talks through Slurm's `libpmi2`, which cannot start alone.
-fn needs_server(environment: &Environment) -> bool {
-    let folders = environment.get("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths);
-    let files =
-        folders.flat_map(|folder| ["libmpi.so", "libmpi.so.12", "libmpich.so.12"].map(|name| folder.join(name)));
-    let linking = files.flat_map(|file| Elf::open(&file)?.linking()).next().unwrap_or_default();
-    linking.needed.iter().any(|name| starts_with_any(name, &["libpmi2"]))
-        || environment.get(INTEL_LIBRARY).is_some_and(|library| library.to_string_lossy().contains("libpmi2"))
+fn connection_of(subject: &Subject) -> Option<Connection> {
+    let step = subject.step?;
+    subject.environment.get(pmi::VARIABLE)?;
+    // Without a command, this is a TaskProlog or the watcher, neither of which has the descriptors of a program.
+    let is_starting = subject.before_task_prolog || (subject.command.is_empty() && !subject.thorough);
+    if !is_starting {
+        return Some(connection::state());
+    }
+    let kind = subject.environment.text(TYPE).unwrap_or("none".to_owned());
+    match (step.id, Pmi::of_type(&kind)) {
+        (StepId::Batch | StepId::Interactive, _) => Some(Connection::Closed),
+        // Slurm has just made it.
+        (StepId::Srun(_), Some(Pmi::Pmi2)) => Some(Connection::Open),
+        (StepId::Srun(_), Some(_)) if subject.before_task_prolog => Some(connection::state()),
+        (StepId::Srun(_), _) => None,
+    }
+}
+
+/// Open MPI 4 starts alone through a daemon, which gives up unless it finds a remote shell, although it uses none.
+fn has_ssh(subject: &Subject) -> bool {
+    if subject.environment.get("OMPI_MCA_plm_rsh_agent").is_some() {
+        return true;
+    }
+    let environment = subject.environment.clone();
+    let search = move || Ok(["ssh", "rsh"].iter().any(|name| command::find(name.as_ref(), &environment).is_some()));
+    deadline::within(subject.patience / 4, "looking for ssh", search).unwrap_or(false)
+}
+
+/// The sruns inside a terminal inherit the variable, and get no terminal.
+pub fn is_terminal(environment: &Environment) -> bool {
+    environment.get("SLURM_PTY_PORT").is_some() && task_has_terminal()
 }
 
 /// The checker has a session of its own, and the task is its parent.

@@ -59,13 +59,17 @@ fn ranks(
     launch: &Launch,
 ) -> Result<Option<(Launcher, Launch)>, String> {
     let mut environment = launch.environment.clone();
+    let all_words = words.len();
     while let Some(option) = words.first().and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
         let name = option.trim_start_matches('-');
         let (name, joined) = name.split_once('=').map_or((name, None), |(name, value)| (name, Some(value)));
         if ["h", "help", "V", "version", "info"].contains(&name) {
             return Ok(None);
         }
-        let unknown = || format!("what {} starts is unknown, because of its option -{name}", launcher.path);
+        // The word itself is the user's text, which no record may hold.
+        let position = all_words - words.len() + 1;
+        let unknown =
+            || format!("what {} starts is unknown, because of the option in its argument {position}", launcher.path);
         let count = OPTIONS.iter().position(|names| names.split_ascii_whitespace().any(|known| known == name));
         let count = count.ok_or_else(unknown)?;
         let first = joined.map(OsStr::new).or(words.get(1).map(OsString::as_os_str)).unwrap_or_default();

@@ -3,6 +3,7 @@
 //! Names and version numbers do not tell: `libmpi.so.40` spans Open MPI 3 to 6, and `libmpi.so.12` is MPICH or Intel.
 
 mod around;
+pub mod connection;
 mod launcher;
 mod library;
 mod mpich;
@@ -17,11 +18,12 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-pub use self::around::surroundings;
+pub use self::around::{is_terminal, surroundings};
 use super::{
     command::{self, Launch},
     elf::Elf,
     loader::Loader,
+    python::script::Invocation,
 };
 use crate::model::{
     environment::Environment,
@@ -55,7 +57,9 @@ fn calls_init(file: &mut Elf, needed: &[OsString]) -> Result<bool, String> {
 
 /// What `Program` says of MPI. `outside` is the environment before any wrapper.
 pub fn examine(launch: &Launch, program: &mut Elf, needed: &[OsString], outside: &Environment) -> Program {
-    let mut found = Program { is_notebook: python::is_notebook(launch), ..Program::default() };
+    let is_notebook = python::is_notebook(launch);
+    let is_kernel = is_notebook && Invocation::parse(&launch.arguments).is_kernel();
+    let mut found = Program { is_notebook, is_kernel, ..Program::default() };
     let mpi = match launcher::of(launch, program, needed) {
         Ok(Some((launcher, ranks))) => {
             found.launcher = Some(launcher);

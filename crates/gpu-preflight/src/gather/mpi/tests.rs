@@ -126,7 +126,7 @@ fn a_launchers_options_lead_to_its_ranks() {
         assert!(found.mpi.is_some(), "{options}");
         assert_eq!(found.launcher.map(|it| (it.is_open_mpi, it.ranks)), Some((false, ranks)));
     }
-    assert!(look(&shop, "@/mpirun -novel @/main", "").mpi_gap.unwrap().contains("-novel"));
+    assert!(look(&shop, "@/mpirun -novel @/main", "").mpi_gap.unwrap().ends_with("the option in its argument 1"));
 }
 
 #[test]

@@ -4,24 +4,28 @@ use std::{collections::BTreeMap, ffi::OsStr, path::Path};
 
 use serde::Deserialize;
 
-use crate::{gather::root::Root, model::environment::Environment};
+use super::exports;
+use crate::{
+    gather::root::Root,
+    model::environment::{Environment, LOADER_VARIABLES, is_judged},
+};
 
 pub struct Setting {
     pub name: String,
-    /// As the file has it.
-    pub value: String,
-    pub file: String,
+    /// As the file has it. `None` if only a shell can tell.
+    value: Option<String>,
+    file: String,
 }
 
 impl Setting {
-    pub fn bears_on_cuda(&self) -> bool {
-        ["LD_", "CUDA", "CUDNN", "XLA_"].iter().any(|start| self.name.starts_with(start))
-    }
-
-    /// The value is shown only where it bears on CUDA, since these files also hold tokens.
+    /// These files also hold tokens, so the value is shown only for a variable that the checks judge.
     pub fn describe(&self) -> String {
-        let value = if self.bears_on_cuda() { format!("={}", self.value) } else { String::new() };
-        format!("activation would set {}{value} ({})", self.name, self.file)
+        match &self.value {
+            Some(value) if is_judged(&self.name) => {
+                format!("activation would set {}={value} ({})", self.name, self.file)
+            }
+            _ => format!("activation would set {} ({})", self.name, self.file),
+        }
     }
 }
 
@@ -38,19 +42,18 @@ pub fn is_active(root: &Root, prefix: &Path, environment: &Environment) -> bool 
 /// Those of `conda env config vars`, then the exports in activate.d.
 pub fn settings(root: &Root, prefix: &Path) -> Vec<Setting> {
     let read = |path: &Path| root.text(path).ok().flatten().unwrap_or_default();
-    let setting = |name: &str, value: &str, file: &Path| Setting {
-        name: name.to_owned(),
-        value: value.to_owned(),
-        file: file.display().to_string(),
-    };
-    let state = prefix.join("conda-meta/state");
-    let variables = serde_json::from_str::<State>(&read(&state)).into_iter().flat_map(|state| state.env_vars);
-    let mut settings: Vec<Setting> = variables.map(|(name, value)| setting(&name, &value, &state)).collect();
+    let mut settings = Vec::new();
+    let file = prefix.join("conda-meta/state");
+    if let Ok(state) = serde_json::from_str::<State>(&read(&file)) {
+        for (name, value) in state.env_vars {
+            settings.push(Setting { name, value: Some(value), file: file.display().to_string() });
+        }
+    }
     let folder = prefix.join("etc/conda/activate.d");
     for file in root.names(&folder).iter().filter(|name| name.ends_with(".sh")).map(|name| folder.join(name)) {
-        let text = read(&file);
-        let exports = text.lines().filter_map(|line| line.trim().strip_prefix("export ")?.split_once('='));
-        settings.extend(exports.map(|(name, value)| setting(name.trim(), value, &file)));
+        for (name, value) in exports::of_script(&read(&file)) {
+            settings.push(Setting { name, value, file: file.display().to_string() });
+        }
     }
     settings
 }
@@ -63,11 +66,12 @@ pub fn activate(prefix: &Path, environment: &mut Environment) -> Result<(), Stri
     let mut outcome = Ok(());
     for Setting { name, value, file } in settings(&Root::default(), prefix) {
         let lookup = |used: &str| environment.text(used).or((used == name).then(String::new));
-        let value = substitute(&value.replace('"', ""), lookup);
-        if !value.contains(['$', '`', '\'', ' ', ';', '\\']) {
-            environment.edit(&name, Some(OsStr::new(&value)));
-        } else if name.starts_with("LD_") {
-            outcome = Err(format!("only a shell can tell what {file} sets {name} to"));
+        match value.map(|value| substitute(&value, lookup)) {
+            Some(value) if !value.contains('$') => environment.edit(&name, Some(OsStr::new(&value))),
+            _ if LOADER_VARIABLES.contains(&name.as_str()) => {
+                outcome = Err(format!("only a shell can tell what {file} sets {name} to"));
+            }
+            _ => {}
         }
     }
     outcome

@@ -53,8 +53,22 @@ fn version(site: &Folder, kind: Kind) -> Option<String> {
     site.names.iter().find_map(|name| {
         let (variant, version) = name.strip_suffix(".dist-info")?.strip_prefix(kind.name())?.split_once('-')?;
         let is_own = matches!(variant, "" | "_cpu" | "_gpu") || (kind == Kind::Cupy && variant.starts_with("_cuda"));
-        is_own.then(|| version.to_owned())
+        if is_own { release_of(version) } else { None }
     })
+}
+
+/// The numbers that a version starts with, and a mark such as `rc1` or `.dev2`. What follows those is free text.
+fn release_of(version: &str) -> Option<String> {
+    let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
+    let mut rest = version.strip_prefix(|first: char| first.is_ascii_digit())?.trim_start_matches(is_numeric);
+    for mark in ["a", "b", "rc", "post", "dev"] {
+        if let Some(number) = rest.strip_prefix(mark)
+            && number.starts_with(|first: char| first.is_ascii_digit())
+        {
+            rest = number.trim_start_matches(is_numeric);
+        }
+    }
+    Some(version.strip_suffix(rest)?.trim_end_matches('.').to_owned())
 }
 
 struct Package<'a> {
@@ -77,9 +91,8 @@ impl Package<'_> {
         Installed { build, library, finds_wheels, guards_libraries, .. }: &mut Installed,
     ) -> Result<(), String> {
         let text = self.read("version.py")?;
-        // The local part, such as +cu124, says nothing that `cuda` does not.
-        let version = field(&text, "__version__").and_then(|version| version.split('+').next());
-        build.version = version.map(str::to_owned).or(build.version.take());
+        let version = field(&text, "__version__").and_then(release_of);
+        build.version = version.clone().or(build.version.take());
         build.cuda = field(&text, "cuda").and_then(|cuda| cuda.parse().ok());
         let is_other = ["hip", "xpu"].iter().any(|name| field(&text, name).is_some_and(|value| value != "None"));
         build.backend = match field(&text, "cuda") {
@@ -194,6 +207,19 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_version_is_cut_where_free_text_starts() {
+        for (version, release) in [
+            ("2.4.0+cu124", "2.4.0"),
+            ("2.6.0a0+git1234", "2.6.0a0"),
+            ("2.19.0rc1.dev20250101", "2.19.0rc1.dev20250101"),
+            ("2.4.0.built with a token", "2.4.0"),
+        ] {
+            assert_eq!(release_of(version).as_deref(), Some(release));
+        }
+        assert_eq!(release_of("mine"), None);
+    }
 
     #[test]
     fn a_field_is_read_in_each_form_that_the_frameworks_write() {

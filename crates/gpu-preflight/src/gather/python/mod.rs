@@ -1,6 +1,7 @@
 //! Where a Python will look for its packages, worked out from its files as its `site` module does.
 
 pub mod activation;
+mod exports;
 pub mod frameworks;
 pub mod r;
 pub mod script;
