@@ -30,7 +30,7 @@ fn the_same_build_passes_the_core_cases_on_newer_releases() {
 #[test]
 fn and_on_slurm_26_05_with_cgroup_v2() {
     if can_run() {
-        let tests = [&CORE[..5], &["--include-ignored", "releases::a_step_that_waits"]].concat();
+        let tests = [&CORE[..5], &["--include-ignored", "releases::a_step_that_waits", "identity::a_script"]].concat();
         run_elsewhere(Some("26.05"), Cgroups::V2, &tests).unwrap_or_else(|failure| panic!("{failure}"));
     }
 }

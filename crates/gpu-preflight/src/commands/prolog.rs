@@ -127,14 +127,19 @@ fn check(step: &Step, by_plugin: bool) -> Result<(), String> {
 /// Another job's card is never among them. Its standing is copied into `cards` from what that job's prolog found.
 fn bystanders(step: &Step, numbering: &Numbering, own: &[Target], cards: &mut [Card]) -> Vec<Target> {
     let mut taken: Vec<u32> = own.iter().filter_map(|target| target.minor).collect();
-    let other_jobs = if numbering.confined { Vec::new() } else { snapshot::of_other_jobs(step) };
     let mut knows_every_holder = true;
-    for other in other_jobs {
-        knows_every_holder &= other.health.unknown.is_empty();
-        gather::cards::complete(cards, &other.health.gpus);
-        taken.extend(other.health.gpus.iter().filter_map(|gpu| gpu.target.minor));
+    let other_jobs = if numbering.confined { Vec::new() } else { state::jobs() };
+    for other in other_jobs.iter().filter(|other| other.job != step.job) {
+        let Some(gpus) = &other.gpus else { continue };
+        match numbering.targets(gpus, other.mask.as_deref(), cards) {
+            Ok(targets) => taken.extend(targets.iter().filter_map(|target| target.minor)),
+            Err(_) => knows_every_holder = false,
+        }
+        if let Some(snapshot) = snapshot::load(other) {
+            gather::cards::complete(cards, &snapshot.health.gpus);
+        }
     }
-    // Where Slurm neither hides the other cards nor sets a mask, every job needs one of ours.
+    // Where Slurm neither hides the other cards nor sets a mask, every job needs a mask from us.
     let needs_idle_cards = !numbering.confined && !numbering.gres.sets_mask && knows_every_holder;
     let free = cards.iter().filter(|card| !card.excluded && !taken.contains(&card.minor));
     free.filter(|card| needs_idle_cards || numbering.leaves_out(card)).map(Target::of).collect()

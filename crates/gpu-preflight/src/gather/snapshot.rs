@@ -1,16 +1,8 @@
 //! What the prolog found, for the job's own checks.
 
-use std::{
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fs, os::unix::fs::MetadataExt, path::PathBuf, time::Duration};
 
-use wire::{
-    state::{self, JobFolder},
-    step::Step,
-};
+use wire::{state::JobFolder, step::Step};
 
 use super::{devices, driver};
 use crate::model::{
@@ -19,7 +11,6 @@ use crate::model::{
     setup::Entry,
 };
 
-const FILE: &str = "snapshot.json";
 const FRESH: Duration = Duration::from_secs(10);
 
 /// Changes with each boot, each load of the driver, and each GPU that comes or goes.
@@ -30,7 +21,7 @@ pub fn epoch() -> String {
 }
 
 pub fn path(step: &Step) -> PathBuf {
-    JobFolder::of(step.job, step.uid).file(FILE)
+    JobFolder::of(step.job, step.uid).file("snapshot.json")
 }
 
 /// `None` if there is none, which is also so for a job without GPUs on this node.
@@ -40,22 +31,10 @@ pub fn age(step: &Step) -> Option<Duration> {
 
 /// The job's snapshot, unless the node has changed since.
 pub fn load(step: &Step) -> Option<Snapshot> {
-    let mut snapshot = read(&path(step))?;
+    let mut snapshot: Snapshot = serde_json::from_slice(&fs::read(path(step)).ok()?).ok()?;
     snapshot.health.is_old =
         snapshot.health.gpus.iter().any(GpuHealth::is_faulty) && age(step).is_none_or(|age| age > FRESH);
     (snapshot.epoch == epoch()).then_some(snapshot)
-}
-
-/// The snapshots of the other jobs that are on this node now.
-pub fn of_other_jobs(step: &Step) -> Vec<Snapshot> {
-    let (own, epoch) = (path(step), epoch());
-    let folders = fs::read_dir(state::JOBS).into_iter().flatten().flatten();
-    let paths = folders.map(|folder| folder.path().join(FILE)).filter(|path| *path != own);
-    paths.filter_map(|path| read(&path)).filter(|snapshot| snapshot.epoch == epoch).collect()
-}
-
-fn read(path: &Path) -> Option<Snapshot> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
 /// Gives `facts` what the snapshot knows. What the prolog could not tell it has logged, so only a report repeats it.
