@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use crate::{
-    harness::{Site, repository},
+    harness::{Cluster, Site, repository},
     kernels::install_unactivated,
     software::{importing, module, node},
     watcher::UNTIL_TOLD,
@@ -44,6 +44,72 @@ fn nvidias_stub_and_compat_libraries() {
     assert!(!accepted.stdout.contains("[libcuda-compat]"), "{accepted}");
 }
 
+fn with_kernel_source(site: Site) -> Site {
+    site.file("/opt/kernel.cu", fs::read(repository().join("tests/real/kernel.cu")).unwrap())
+}
+
+/// Builds /opt/real with that major release's nvcc.
+fn compile(cluster: &Cluster, major: u32, options: &str) {
+    let tree = real(&format!("nvcc-{major}"));
+    let target = format!("{tree}/targets/x86_64-linux");
+    cluster.admin(&format!(
+        "{tree}/bin/nvcc -I{target}/include -L{target}/lib -Xlinker -rpath,{target}/lib {options} /opt/kernel.cu -o /opt/real"
+    ));
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn nvcc_programs_are_told_of_an_old_driver_just_where_their_runtime_fails() {
+    let cluster = start!(with_kernel_source(Site::new()));
+    // So much data that the runtime's strings are far from the start.
+    cluster.admin("cc -c -x c -o /opt/table.o - <<<'const char table[8 << 20] = {1};'");
+    let cubin = "-gencode arch=compute_80,code=sm_80";
+    for options in [
+        format!("{cubin} -Xlinker --strip-all,--gc-sections /opt/table.o"),
+        format!("{cubin} -cudart shared"),
+        "-DNO_KERNEL -x c++ --no-device-link".to_owned(),
+    ] {
+        compile(&cluster, 13, &options);
+        let job = cluster.job("srun --gres=gpu:1 /opt/real");
+        job.printed(&["status 35"]).told(&["error[driver-too-old]"]).says("needs CUDA 13");
+
+        compile(&cluster, 12, &options);
+        let job = cluster.job("srun --gres=gpu:1 /opt/real");
+        // This runtime gets past the driver's version, and then asks for more than the stand-in answers.
+        assert!(!job.says("status ").stdout.contains("status 35"), "{job}");
+        cluster.assert_quiet(&job);
+    }
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn nvcc_programs_are_read_as_their_lookalikes_are() {
+    let cluster = start!(with_kernel_source(Site::new()));
+    let read = |program: &str| {
+        let report = cluster.job(&format!("srun --gres=gpu:1 gpu-preflight check --json -- {program}")).json();
+        let mut build = report["facts"]["software"]["builds"][0].clone();
+        assert_eq!(build["path"].take(), program, "{report}");
+        build
+    };
+    let special = "-gencode arch=compute_90a,code=sm_90a -gencode arch=compute_100f,code=compute_100f";
+    for (major, options, lookalike) in [
+        (12, "-gencode arch=compute_80,code=sm_80", "8.8 empty_80 sm_80"),
+        (12, "-arch=sm_70", "8.8 empty_70 sm_70 compute_70"),
+        (12, "-arch=compute_70", "8.8 compute_70"),
+        (12, "-DNO_KERNEL", "8.8 empty_52"),
+        (13, "-arch=sm_120", "9.2 empty_120 sm_120 compute_120"),
+        (13, "-arch=sm_120 -DNO_KERNEL", "9.2 empty_120"),
+        (13, "-arch=sm_80 -rdc=true", "9.2 sm_80"),
+        (13, &format!("{special} -Xfatbin -compress-all"), "9.2 sm_90a compute_100f"),
+    ] {
+        compile(&cluster, major, options);
+        cluster.admin(&format!("lookalike program /opt/lookalike {lookalike}"));
+        let build = read("/opt/real");
+        assert_eq!(build["cuda"][0], major, "{options}");
+        assert_eq!(build, read("/opt/lookalike"), "{options}");
+    }
+}
+
 #[test]
 #[ignore = "needs real packages"]
 fn each_framework_is_read_and_held_to_the_driver_and_the_gpu() {
@@ -77,7 +143,8 @@ fn torch_is_quiet_when_healthy_and_gets_its_own_nvjitlink_back() {
 #[test]
 #[ignore = "needs real packages"]
 fn tensorflow_lists_its_gpu_once_its_folders_are_added() {
-    let cluster = start!(Site::new());
+    // TensorFlow asks more about a GPU than the stand-in for the kernel module is known to answer.
+    let cluster = start!(Site::new().doubles("580.65.06"));
     cluster.admin(
         r#"printf 'import tensorflow\nprint(len(tensorflow.config.list_physical_devices("GPU")))' >/opt/ask.py"#,
     );

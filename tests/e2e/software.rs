@@ -1,23 +1,24 @@
 //! The software checks at a task's start and in `run`, on look-alikes. real_software.rs has the real packages.
 
-use crate::harness::{Cluster, Site, codes};
+use crate::{
+    harness::{Cluster, Site, codes, script},
+    watcher::UNTIL_TOLD,
+};
 
 pub const CUDA_12: &str =
     "libcudart.so.12 libcublas.so.12 libcublasLt.so.12 libcufft.so.11 libcusolver.so.11 libcusparse.so.12";
 pub const CUDA_11: &str = "libcudart.so.11.0 libcublas.so.11 libcublasLt.so.11 libcufft.so.10 libcurand.so.10 \
                            libcusolver.so.11 libcusparse.so.11";
+const RUNS: &str = "running on /dev/nvidia0";
 /// Under the prefix of a look-alike.
 const SITE: &str = "lib/$(basename $(realpath /usr/bin/python3))/site-packages";
 
-/// One GPU of `model`, under that driver.
+/// One GPU of `model`, under that driver. Its libraries are NVIDIA's if that version is staged, or else the doubles.
 pub fn node(model: &str, driver: &str) -> Site {
-    let setup = format!(
-        "sed -i 's/[0-9]*\\.[0-9]*\\.[0-9][0-9]/{driver}/' /sys/module/nvidia/version /proc/driver/nvidia/version /run/driver/version"
-    );
     Site::new()
         .node(&format!("0:{model}"), "gpu:1")
         .gres("Name=gpu File=/dev/nvidia0 Flags=nvidia_gpu_env")
-        .file("/etc/lab/node-setup", setup)
+        .file("/etc/lab/driver-version", driver)
 }
 
 /// Makes a module, and gives the words that load it with Lmod.
@@ -83,6 +84,50 @@ fn a_build_is_held_to_the_floor_of_its_major_release_or_to_a_compat_library() {
     assert_eq!(strict.printed(&[]).status, 1);
 }
 
+/// Runs a job with NVIDIA's own compat libcuda on its path, first as it is and then with the checks.
+fn under_compat(site: Site, branch: u32, expected: &str, finding: Option<&str>) {
+    let provision = script("../driver/provision").arg(format!("compat-{branch}")).output().unwrap();
+    assert!(provision.status.success(), "{}", String::from_utf8_lossy(&provision.stderr));
+    let folder = String::from_utf8(provision.stdout).unwrap();
+    let cluster = start!(site);
+    let job = |option: &str| {
+        cluster.job(&format!("LD_LIBRARY_PATH={} srun --gres=gpu:1 {option} which-gpu", folder.trim_end()))
+    };
+    job("--gpu-preflight=off").printed(&[expected]);
+    let checked = job("");
+    checked.printed(&[RUNS]);
+    match finding {
+        Some(text) => _ = checked.told(&["fixed[libcuda-compat]"]).says(text),
+        None => cluster.assert_quiet(&checked),
+    }
+}
+
+#[test]
+fn a_real_compat_library_is_dropped_over_the_modules_that_it_refuses() {
+    for (module, why) in [
+        ("575.64.05", "it is older than the driver"),
+        ("580.65.06", "it is older than the driver"),
+        ("575.51.03", "of branch 575 it accepts only 575.57.08"),
+        ("555.42.02", "it accepts drivers 535, 550, 560, 565, 570, 575"),
+    ] {
+        under_compat(node("a100", module), 575, "no GPU: CUDA error 803", Some(why));
+    }
+    under_compat(node("a100", "595.44.02"), 595, "no GPU: CUDA error 803", Some("it accepts only 595.45.04"));
+    for module in ["550.163.01", "575.57.08", "575.57.09"] {
+        under_compat(node("a100", module), 575, RUNS, None);
+    }
+}
+
+#[test]
+fn a_real_compat_library_is_dropped_where_it_refuses_a_geforce() {
+    let card = Some("does not work with NVIDIA GeForce RTX 3090");
+    under_compat(node("geforce", "550.163.01"), 575, "no GPU: CUDA error 804", card);
+    under_compat(node("geforce", "575.57.08"), 575, RUNS, None);
+    under_compat(node("geforce", "580.65.06"), 595, RUNS, None);
+    let beside_a_display_card = node("a100", "550.163.01").node("0:a100 1:geforce", "gpu:1");
+    under_compat(beside_a_display_card, 575, RUNS, None);
+}
+
 #[test]
 fn a_gpu_needs_code_of_its_own_or_ptx() {
     let cluster = start!(node("v100", "580.65.06"));
@@ -91,6 +136,77 @@ fn a_gpu_needs_code_of_its_own_or_ptx() {
     cluster.job("srun --gres=gpu:1 /opt/a").told(&["error[arch-unsupported]"]).says("it has sm_80 compute_80");
     cluster.assert_quiet(&cluster.job("srun --gres=gpu:1 /opt/b"));
     cluster.try_on("gpu01", "as-user researcher gpu-preflight check -- /opt/a").says("error[arch-unsupported]");
+}
+
+#[test]
+fn ptx_helps_only_up_to_the_version_that_the_driver_compiles() {
+    let cluster = start!(node("a100", "550.163.01"));
+    cluster.admin("lookalike libraries /opt/cuda libcudart.so.12");
+    let job = |program: &str| {
+        cluster.admin(&format!("lookalike program /opt/program {program}"));
+        cluster.job("srun --gres=gpu:1 /opt/program")
+    };
+    for too_new in ["8.5 sm_70 compute_70", "8.5 compute_70 /opt/cuda/libcudart.so.12", "8.5 empty_80 compute_70"] {
+        let job = job(too_new);
+        job.told(&["error[arch-unsupported]"]).says("has only PTX 8.5 for").says("driver 555 or newer");
+    }
+    // The older PTX is for another GPU.
+    job("8.8 compute_70 compute_90:8.0").told(&["error[arch-unsupported]"]);
+    for compiled in ["8.4 sm_70 compute_70", "8.8 compute_80 compute_70:8.0", "8.8 compute_70 compute_70:8.4"] {
+        job(compiled).told(&["warning[arch-jit]"]);
+    }
+    for healthy in ["8.8 sm_80 compute_80", "8.8 empty_52"] {
+        cluster.assert_quiet(&job(healthy));
+    }
+}
+
+#[test]
+fn a_static_runtime_has_its_floor_without_any_ptx() {
+    let cluster = start!(node("a100", "550.163.01"));
+    cluster.admin(
+        "lookalike program /opt/new 9.0 sm_80; lookalike program /opt/new-query 9.0; lookalike program /opt/fit 8.8 sm_80
+         lookalike libraries /opt/cuda libother.so; lookalike program /opt/no-runtime 9.0 sm_80 compute_80 /opt/cuda/libother.so",
+    );
+    for program in ["/opt/new", "/opt/new-query"] {
+        let job = cluster.job(&format!("srun --gres=gpu:1 {program}"));
+        job.told(&["error[driver-too-old]"]).says("the program needs CUDA 13, and driver 550.163.01 stops at 12.4");
+    }
+    for healthy in ["/opt/fit", "/opt/no-runtime"] {
+        cluster.assert_quiet(&cluster.job(&format!("srun --gres=gpu:1 {healthy}")));
+    }
+}
+
+#[test]
+fn amd_graphics_beside_nvidia_gpus_turn_no_check_off() {
+    let cluster = start!(node("a100", "550.163.01"));
+    cluster.admin("lookalike torch /opt/new 2.11.0 13.0 sm_80; lookalike torch /opt/fit 2.8.0 12.8 sm_80");
+    for sign in ["mkdir /sys/module/amdgpu", "rmdir /sys/module/amdgpu; mknod /dev/kfd c 509 0"] {
+        cluster.on("gpu01", sign);
+        cluster.job(&importing("/opt/new", "torch")).told(&["error[driver-too-old]"]);
+        let healthy = cluster.job(&importing("/opt/fit", "torch"));
+        cluster.assert_quiet(&healthy);
+        assert_eq!(codes(&cluster.records(&healthy)), ["ok"]);
+    }
+    let watched = cluster.batch("--gres=gpu:1", &format!("/opt/new/bin/python -c \"import torch; {UNTIL_TOLD}\""));
+    watched.told(&["error[driver-too-old]"]);
+    let outside = "as-user researcher gpu-preflight check -- /opt/new/bin/python";
+    cluster.try_on("gpu01", outside).says("error[driver-too-old]");
+}
+
+#[test]
+fn on_a_node_with_both_vendors_only_the_job_on_nvidia_is_judged() {
+    let site = Site::new()
+        .node("0:a100 0:mi210", "gpu:a100:1,gpu:mi210:1")
+        .gres("Name=gpu Type=a100 File=/dev/nvidia0\nName=gpu Type=mi210 File=/dev/dri/renderD128");
+    // Without a cgroup, the job on the AMD card can reach the NVIDIA one too.
+    let cluster = start!(site.unconfined());
+    cluster.admin("lookalike torch /opt/cpu 2.4.0 cpu");
+    let job = |model: &str| cluster.job(&importing("/opt/cpu", "torch").replace("gpu:1", &format!("gpu:{model}:1")));
+    job("a100").says("warning[framework-cpu-only]");
+    let on_amd = job("mi210");
+    cluster.assert_quiet(&on_amd);
+    let records = cluster.records(&on_amd);
+    assert_eq!(records.iter().map(|record| &record["verdict"]).collect::<Vec<_>>(), ["unknown"]);
 }
 
 #[test]

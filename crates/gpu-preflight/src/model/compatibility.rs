@@ -1,6 +1,6 @@
 //! Which drivers, CUDA releases and GPUs go together. A new release needs new rows here, and nothing else.
 //!
-//! The figures are those of NVIDIA's release notes and its compatibility guide.
+//! The figures are those of NVIDIA's release notes and its compatibility guide, unless they are said to be measured.
 
 use std::fmt;
 
@@ -10,19 +10,46 @@ use super::software::Release;
 
 pub type Capability = (u32, u32);
 
-/// Each driver branch that came with a CUDA release.
+/// The version of the PTX language, which a driver must know to compile it.
+pub type PtxVersion = (u32, u32);
+
+/// Each driver branch that came with a CUDA release, and the newest PTX of that release.
 #[rustfmt::skip]
-const BRANCHES: &[(u32, (u32, u32))] = &[
-    (410, (10, 0)), (418, (10, 1)), (440, (10, 2)),
-    (450, (11, 0)), (455, (11, 1)), (460, (11, 2)), (465, (11, 3)), (470, (11, 4)), (495, (11, 5)), (510, (11, 6)),
-    (515, (11, 7)), (520, (11, 8)),
-    (525, (12, 0)), (530, (12, 1)), (535, (12, 2)), (545, (12, 3)), (550, (12, 4)), (555, (12, 5)), (560, (12, 6)),
-    (565, (12, 7)), (570, (12, 8)), (575, (12, 9)),
-    (580, (13, 0)), (590, (13, 1)), (595, (13, 2)), (610, (13, 3)), (615, (13, 4)),
+const BRANCHES: &[(u32, (u32, u32), PtxVersion)] = &[
+    (410, (10, 0), (6, 3)), (418, (10, 1), (6, 4)), (440, (10, 2), (6, 5)),
+    (450, (11, 0), (7, 0)), (455, (11, 1), (7, 1)), (460, (11, 2), (7, 2)), (465, (11, 3), (7, 3)),
+    (470, (11, 4), (7, 4)), (495, (11, 5), (7, 5)), (510, (11, 6), (7, 6)), (515, (11, 7), (7, 7)),
+    (520, (11, 8), (7, 8)),
+    (525, (12, 0), (8, 0)), (530, (12, 1), (8, 1)), (535, (12, 2), (8, 2)), (545, (12, 3), (8, 3)),
+    (550, (12, 4), (8, 4)), (555, (12, 5), (8, 5)), (560, (12, 6), (8, 5)), (565, (12, 7), (8, 6)),
+    (570, (12, 8), (8, 7)), (575, (12, 9), (8, 8)),
+    (580, (13, 0), (9, 0)), (590, (13, 1), (9, 1)), (595, (13, 2), (9, 2)), (610, (13, 3), (9, 3)),
+    (615, (13, 4), (9, 4)),
 ];
 
-/// A major release of CUDA, the oldest GPU that it compiles for, and the major version of its PTX.
-const MAJORS: &[(u32, Capability, u32)] = &[(10, (3, 0), 6), (11, (3, 5), 7), (12, (5, 0), 8), (13, (7, 5), 9)];
+/// From each release on, the rest of its major release needs more than the first driver of the branch.
+const LATER_FLOORS: &[((u32, u32), &str)] = &[((11, 1), "450.80.02")];
+
+/// A major release of CUDA, and the oldest GPU that it compiles for.
+const MAJORS: &[(u32, Capability)] = &[(10, (3, 0)), (11, (3, 5)), (12, (5, 0)), (13, (7, 5))];
+
+/// A major release of the runtime, newest first, and two names that came with it: one that it asks the driver for, and
+/// one of its own. A static runtime states no version, but these stay in a program that is stripped.
+pub const RUNTIME_NAMES: &[(u32, [&str; 2])] = &[
+    (13, ["cuCtxSynchronize_v2", "cudaMemGetDefaultMemPool"]),
+    (12, ["cuLibraryLoadData", "cudaErrorCdpVersionMismatch"]),
+    (11, ["cuCtxResetPersistingL2Cache", "cudaCtxResetPersistingL2Cache"]),
+];
+
+/// Whether a compat libcuda accepts an older module of its own branch. Its note lists that branch either way, so
+/// these were measured.
+pub const ACCEPTS_OWN_BRANCH: &[(&str, bool)] = &[("575.57.08", false), ("590.48.01", true), ("595.45.04", false)];
+
+/// A compat libcuda, and a branch that it was measured to accept though its note leaves it out.
+pub const ACCEPTS_UNLISTED_BRANCH: &[(&str, u32)] = &[("590.48.01", 565)];
+
+/// The newest branch whose libcuda was measured to refuse a GeForce over an older module. That of 595 did not.
+pub const LAST_TO_REFUSE_GEFORCE: u32 = 590;
 
 /// The libraries that TensorFlow and JAX open, and use no GPU without.
 const OPENED: [&str; 7] = ["cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse"];
@@ -59,24 +86,53 @@ pub fn branch(driver: &str) -> Option<u32> {
     driver.split('.').next()?.parse().ok()
 }
 
-/// The oldest branch that runs `cuda`. From CUDA 11 on, that is the first of its major release.
-pub fn floor(cuda: Release) -> Option<u32> {
-    let first = (cuda.0, if cuda.0 < 11 { cuda.1.unwrap_or(0) } else { 0 });
-    BRANCHES.iter().find(|(_, release)| *release == first).map(|(branch, _)| *branch)
+/// The numbers of a driver's version, which compare as the versions do.
+pub fn numbers(driver: &str) -> Option<Vec<u32>> {
+    driver.split('.').map(|part| part.parse().ok()).collect()
 }
 
-/// The newest CUDA whose PTX `branch` compiles. `None` for a branch that is newer or older than the table.
+/// The oldest driver that runs `cuda`. From CUDA 11 on, that is of the branch that its major release came with.
+pub fn floor(cuda: Release) -> Option<String> {
+    let release = (cuda.0, cuda.1.unwrap_or(0));
+    if let Some((_, driver)) = LATER_FLOORS.iter().rfind(|(first, _)| first.0 == cuda.0 && *first <= release) {
+        return Some((*driver).to_owned());
+    }
+    let first = if cuda.0 < 11 { release } else { (cuda.0, 0) };
+    BRANCHES.iter().find(|(_, release, _)| *release == first).map(|(branch, ..)| branch.to_string())
+}
+
+/// The newest CUDA that `branch` came with. `None` for a branch that is newer or older than the table.
 pub fn ceiling(branch: u32) -> Option<Release> {
-    let (_, (major, minor)) = BRANCHES.iter().rfind(|(first, _)| *first <= branch)?;
+    let (_, (major, minor), _) = BRANCHES.iter().rfind(|(first, ..)| *first <= branch)?;
     (branch <= BRANCHES.last()?.0).then_some(Release(*major, Some(*minor)))
 }
 
 pub fn oldest_gpu(cuda: Release) -> Option<Capability> {
-    MAJORS.iter().find(|(major, ..)| *major == cuda.0).map(|(_, oldest, _)| *oldest)
+    MAJORS.iter().find(|(major, _)| *major == cuda.0).map(|(_, oldest)| *oldest)
 }
 
-pub fn release_of_ptx(version: u32) -> Option<Release> {
-    MAJORS.iter().find(|(.., ptx)| *ptx == version).map(|(major, ..)| Release(*major, None))
+/// The PTX that `cuda` writes. For a bare major release, the oldest that it may.
+pub fn ptx_of_release(cuda: Release) -> Option<PtxVersion> {
+    BRANCHES.iter().find(|(_, release, _)| *release == (cuda.0, cuda.1.unwrap_or(0))).map(|(.., ptx)| *ptx)
+}
+
+/// The major release that writes such PTX.
+pub fn release_of_ptx(version: PtxVersion) -> Option<Release> {
+    BRANCHES.iter().find(|(.., ptx)| ptx.0 == version.0).map(|(_, (major, _), _)| Release(*major, None))
+}
+
+/// The oldest branch that compiles such PTX.
+pub fn branch_for_ptx(version: PtxVersion) -> Option<u32> {
+    BRANCHES.iter().find(|(.., ptx)| *ptx >= version).map(|(branch, ..)| *branch)
+}
+
+/// `None` if the branch is not in the table, and the one before it there does not compile such PTX.
+pub fn compiles(branch: u32, version: PtxVersion) -> Option<bool> {
+    let (listed, _, newest) = BRANCHES.iter().rfind(|(first, ..)| *first <= branch)?;
+    if version <= *newest {
+        return Some(true);
+    }
+    (*listed == branch).then_some(false)
 }
 
 /// Without cuDNN, whose version does not follow CUDA's.
@@ -99,6 +155,9 @@ pub struct Target {
     pub number: u32,
     /// `a` for that GPU alone, `f` for its family.
     pub suffix: Option<char>,
+    /// Known for PTX that was read from a fat binary.
+    #[serde(default)]
+    pub ptx_version: Option<PtxVersion>,
 }
 
 impl Target {
@@ -109,7 +168,8 @@ impl Target {
             _ => return None,
         };
         let digits = rest.strip_suffix(['a', 'f']).unwrap_or(rest);
-        Some(Self { ptx, number: digits.parse().ok()?, suffix: rest[digits.len()..].chars().next() })
+        let suffix = rest[digits.len()..].chars().next();
+        Some(Self { ptx, number: digits.parse().ok()?, suffix, ptx_version: None })
     }
 
     pub fn runs_on(self, gpu: Capability) -> bool {
@@ -151,8 +211,8 @@ mod tests {
 
     #[test]
     fn a_major_release_shares_its_floor_and_a_newer_one_is_unknown() {
-        let floors = ["10.1", "11.8", "12.8", "13", "14.0"].map(|cuda| floor(cuda.parse().unwrap()));
-        assert_eq!(floors, [Some(418), Some(450), Some(525), Some(580), None]);
+        let floors = ["10.1", "11.0", "11.8", "12.8", "13", "14.0"].map(|cuda| floor(cuda.parse().unwrap()));
+        assert_eq!(floors.map(Option::unwrap_or_default), ["418", "450", "450.80.02", "525", "580", ""]);
         assert_eq!([552, 700].map(ceiling), [Some(Release(12, Some(4))), None]);
         assert_eq!(opened_libraries(Release(14, None)), None);
     }

@@ -11,7 +11,7 @@ use super::{
     mask::{self, Mask},
     mpi::{self, Surroundings},
     program::{CudaTrial, Program},
-    setup::Setup,
+    setup::{Setup, detects_nvidia},
     software::{Kernel, Software},
 };
 
@@ -158,7 +158,27 @@ impl Facts {
     /// The process is meant to have an NVIDIA GPU, so it matters whether its software can use one.
     pub fn has_gpu_to_use(&self) -> bool {
         let wants_none = self.allocation() == Some(&Allocation::None) || self.mask() == Some(Mask::Hidden);
-        !wants_none && !self.devices.other_vendor && !self.devices.reachable().is_empty()
+        !wants_none && !self.may_hold_other_vendors_gpus() && !self.devices.reachable().is_empty()
+    }
+
+    /// Another vendor's driver proves nothing, since a processor's integrated graphics load it too. What counts is
+    /// which devices Slurm hands out.
+    pub fn may_hold_other_vendors_gpus(&self) -> bool {
+        if !self.devices.other_vendor || self.task.is_none() {
+            return false;
+        }
+        let Some(Setup { gres, .. }) = &self.setup else { return true };
+        if gres.entries.is_empty() {
+            return !detects_nvidia(gres.autodetect.as_deref(), || self.devices.has_nvidia());
+        }
+        let is_nvidia = |position: usize| gres.entries.get(position).is_some_and(|entry| entry.minor().is_some());
+        if (0..gres.entries.len()).all(is_nvidia) {
+            return false;
+        }
+        match self.allocation() {
+            Some(Allocation::Gpus { step, .. }) if gres.ordered => !step.iter().all(|at| is_nvidia(*at as usize)),
+            _ => true,
+        }
     }
 
     /// The cards that CUDA counts for this process, in PCI order.

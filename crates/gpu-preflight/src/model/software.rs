@@ -111,6 +111,8 @@ pub struct Build {
     pub cuda: Option<Release>,
     /// The GPU code that it carries. Empty if it compiles its own, or if that is not known.
     pub code: Vec<Target>,
+    /// Neither its own file nor a library of the toolkit gives it a kernel, so it may only be asking about the GPUs.
+    pub shows_no_kernels: bool,
     pub missing: Vec<Missing>,
     /// Libraries that it complains of, and works without.
     pub optional: Vec<String>,

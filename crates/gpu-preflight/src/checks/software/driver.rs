@@ -2,7 +2,10 @@
 
 use wire::code::Code;
 
-use super::Case;
+use super::{
+    Case,
+    compat::{self, Verdict},
+};
 use crate::model::{
     compatibility::branch,
     finding::Finding,
@@ -47,22 +50,19 @@ fn not_brought(case: &Case, runtime: &str, on_purpose: bool) -> Option<Finding> 
 
 fn refused(case: &Case, library: &DriverLibrary) -> Option<Finding> {
     let driver = case.facts.devices.driver.as_deref()?;
-    // The node's own library can differ from the module too, after an upgrade. That is the node's fault.
-    let is_chosen = !library.entries.is_empty() || library.path.contains("compat");
-    if library.version.as_deref() == Some(driver) || !is_chosen {
-        return None;
-    }
-    let (kernel, own) = (branch(driver)?, library.version.as_deref().and_then(branch));
-    let why = match &library.branches {
-        Some(branches) if branches.contains(&kernel) => return None,
-        Some(branches) => {
-            format!("it accepts drivers {}", branches.iter().map(u32::to_string).collect::<Vec<_>>().join(", "))
+    let (refused, why) = match compat::judge(case, library) {
+        Verdict::NoFault => return None,
+        Verdict::RefusesModule(why) => (format!("driver {driver}"), why),
+        Verdict::RefusesCard(model) => {
+            (model, format!("a GeForce takes only the libcuda of its own driver, which is {driver}"))
         }
-        None if own? < kernel => "it is older than the driver".to_owned(),
-        None => return Some(Finding::incomplete(format!("{} does not say which drivers it accepts", library.path))),
+        Verdict::Unknown(why) => {
+            let path = &library.path;
+            return Some(Finding::incomplete(format!("whether {path} works with driver {driver} is unknown: {why}")));
+        }
     };
     let version = library.version.as_ref().map_or(String::new(), |version| format!(" {version}"));
-    let message = format!("libcuda.so.1 resolves to a compat build{version}, which does not work with driver {driver}");
+    let message = format!("libcuda.so.1 resolves to a compat build{version}, which does not work with {refused}");
     Some(dropped(case, library, Finding::new(Code::LibcudaCompat, message)).evidence([why]))
 }
 
@@ -85,16 +85,11 @@ fn dropped(case: &Case, library: &DriverLibrary, finding: Finding) -> Finding {
 /// The version whose limits apply: that of a compat library which the kernel accepts, or else the kernel's.
 pub fn effective<'a>(case: &Case<'a>) -> Option<&'a str> {
     let kernel = case.facts.devices.driver.as_deref()?;
-    match &case.software.libcuda {
-        Some(Libcuda::Found(library))
-            if !library.is_stub
-                && refused(case, library).is_none_or(|finding| finding.code == Code::CheckIncomplete) =>
-        {
-            // One that was copied under another name may be of any branch that it accepts.
-            let may_be_newer = library.branches.iter().flatten().any(|other| Some(*other) > branch(kernel));
-            library.version.as_deref().or((!may_be_newer).then_some(kernel))
-        }
-        Some(_) => Some(kernel),
-        None => None,
+    let Libcuda::Found(library) = case.software.libcuda.as_ref()? else { return Some(kernel) };
+    if library.is_stub || matches!(compat::judge(case, library), Verdict::RefusesModule(_) | Verdict::RefusesCard(_)) {
+        return Some(kernel);
     }
+    // One that was copied under another name may be of any branch that it accepts.
+    let may_be_newer = library.branches.iter().flatten().any(|other| Some(*other) > branch(kernel));
+    library.version.as_deref().or((!may_be_newer).then_some(kernel))
 }

@@ -1,6 +1,8 @@
 //! Whether the program's software can use the GPUs that it has.
 
+mod architecture;
 mod builds;
+mod compat;
 mod driver;
 mod libraries;
 #[cfg(test)]
@@ -10,6 +12,7 @@ use wire::code::Code;
 
 use super::ownership::Ownership;
 use crate::model::{
+    devices::Card,
     facts::Facts,
     finding::Finding,
     software::{Backend, Build, Software},
@@ -22,12 +25,23 @@ struct Case<'a> {
     ownership: &'a Ownership,
 }
 
+impl<'a> Case<'a> {
+    /// The cards that the program may choose among. Empty if they were not read.
+    fn usable_cards(&self) -> Vec<&'a Card> {
+        let mut cards = self.facts.reachable_cards().unwrap_or_default();
+        if let Ownership::Own { step, .. } = self.ownership {
+            cards.retain(|card| step.contains(&card.minor));
+        }
+        cards
+    }
+}
+
 /// At most one finding for each code, but for `check-incomplete`.
 pub fn all(facts: &Facts, ownership: &Ownership) -> Vec<Finding> {
     let Some(software) = facts.software.as_ref().filter(|_| facts.has_gpu_to_use()) else { return Vec::new() };
     let case = Case { facts, software, ownership };
     let of_build = |build: &Build| -> Vec<Finding> {
-        let found = [builds::too_old, builds::architecture, libraries::missing, libraries::shadowed];
+        let found = [builds::too_old, architecture::code, libraries::missing, libraries::shadowed];
         found.iter().filter_map(|check| check(&case, build)).collect()
     };
     let for_cuda = software.in_use().filter(|build| build.backend == Backend::Cuda);

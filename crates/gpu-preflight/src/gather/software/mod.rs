@@ -5,6 +5,7 @@ mod container;
 mod libcuda;
 mod libraries;
 mod reading;
+mod runtime;
 
 use std::{
     ffi::{OsStr, OsString},

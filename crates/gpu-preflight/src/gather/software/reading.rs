@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Found, Scene, code, libcuda, libraries};
+use super::{Found, Scene, code, libcuda, libraries, runtime};
 use crate::{
     gather::{
         elf::Elf,
@@ -12,7 +12,7 @@ use crate::{
         },
     },
     model::{
-        compatibility::OTHER_GPU_PACKAGES,
+        compatibility::{self, OTHER_GPU_PACKAGES, Target},
         software::{Backend, Build, Kind, LIBRARY_PATH, Libcuda, Software, Usage},
     },
 };
@@ -33,7 +33,8 @@ impl<'a> Reading<'a> {
         self.gaps.dedup();
         for build in &mut self.software.builds {
             build.code.sort_unstable();
-            build.code.dedup();
+            // Of one target's PTX the oldest stays, which the most drivers compile.
+            build.code.dedup_by_key(|target| Target { ptx_version: None, ..*target });
         }
         (self.software, self.gaps)
     }
@@ -47,14 +48,30 @@ impl<'a> Reading<'a> {
         let text = |error: io::Error| error.to_string();
         let mut elf = Elf::open_in(&self.scene.root, &self.scene.executable).map_err(text)?;
         let needed = elf.linking().map_err(text)?.needed;
-        let runtime = needed.iter().find_map(|name| name.to_str()?.strip_prefix("libcudart.so.")?.parse().ok());
+        let needed: Vec<&str> = needed.iter().filter_map(|name| name.to_str()).collect();
+        let mut cuda = needed.iter().find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok());
+        if cuda.is_none() {
+            cuda = runtime::linked_in(&mut elf).map_err(text)?;
+        }
         let has_code = elf.section(".nv_fatbin").map_err(text)?.is_some();
-        if !has_code && runtime.is_none() && !needed.iter().any(|name| name == libcuda::SONAME) {
+        if !has_code && cuda.is_none() && !needed.contains(&libcuda::SONAME) {
             return Ok(false);
         }
-        let (code, compiler) = code::in_fatbins(&mut elf).map_err(text)?;
-        let path = self.scene.executable.display().to_string();
-        let build = Build { path, usage, backend: Backend::Cuda, cuda: runtime.or(compiler), code, ..Build::default() };
+        let code = code::in_fatbins(&mut elf).map_err(text)?;
+        // That section registers the code with a runtime, which is no older than the compiler.
+        if cuda.is_none() && elf.section(".nvFatBinSegment").map_err(text)?.is_some() {
+            cuda = code.iter().filter_map(|target| target.ptx_version).min().and_then(compatibility::release_of_ptx);
+        }
+        let brings_kernels = |name: &&str| compatibility::is_toolkit_library(name) && !name.starts_with("libcudart.");
+        let build = Build {
+            path: self.scene.executable.display().to_string(),
+            usage,
+            backend: Backend::Cuda,
+            cuda,
+            shows_no_kernels: code.is_empty() && !needed.iter().any(brings_kernels),
+            code,
+            ..Build::default()
+        };
         self.add_with_libraries(None, Installed { build, ..Installed::default() });
         Ok(true)
     }
@@ -98,11 +115,11 @@ impl<'a> Reading<'a> {
         kind == Kind::Jax && ["JAX_PLATFORMS", "JAX_PLATFORM_NAME"].iter().any(is_cpu)
     }
 
-    fn code_of(&self, installed: &Installed) -> io::Result<Vec<crate::model::compatibility::Target>> {
+    fn code_of(&self, installed: &Installed) -> io::Result<Vec<Target>> {
         let open = |library| Elf::open_in(&self.scene.root, library);
         match (installed.build.kind, &installed.library) {
             (Kind::Torch, Some(library)) => code::in_torch(&mut open(library)?),
-            (Kind::Onnxruntime, Some(library)) => Ok(code::in_fatbins(&mut open(library)?)?.0),
+            (Kind::Onnxruntime, Some(library)) => code::in_fatbins(&mut open(library)?),
             _ => Ok(Vec::new()),
         }
     }
