@@ -5,7 +5,7 @@ NVIDIA ?= 550
 DOUBLES := $(LAB)/drivers/double
 PROVISION_DRIVER := $(AS_ROOT) env $(if $(GPU_PREFLIGHT_CACHE),GPU_PREFLIGHT_CACHE="$(GPU_PREFLIGHT_CACHE)") tests/driver/provision
 
-.PHONY: stage-driver real-driver
+.PHONY: stage-driver real-driver test-drivers
 stage-driver:
 	@mkdir -p "$(LAB)/driver" "$(LAB)/lib" "$(DOUBLES)" "$(STAGE)/etc/lab"
 	@$(CC) $(LAB_CFLAGS) -shared -fPIC tests/driver/module/*.c -o "$(LAB)/lib/stand-in.so"
@@ -25,3 +25,7 @@ stage-driver:
 test bench test-matrix test-release: real-driver
 real-driver: packages
 	@$(PROVISION_DRIVER) $(NVIDIA) >/dev/null
+
+# The driver's tests, with the branches that only Debian's oldest and its experimental release have.
+test-drivers: stage real-driver
+	GPU_PREFLIGHT_STAGE="$(STAGE)" $(CARGO) test --locked --test e2e -- --include-ignored driver::

@@ -2,6 +2,7 @@
  * Each task prints how long our hook took, and how long /bin/true takes to run from the same place.
  * srun's own wall time swings by far more than either.
  */
+#include <fcntl.h>
 #include <slurm/spank.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -34,19 +35,26 @@ static int start_watch(void)
 	return setenv("STOPWATCH", now, 1);
 }
 
-static void time_true(void)
+/* Prints how long the program takes from its fork to its end, if it succeeds. Its own output is dropped. */
+static void time_program(FILE *log, const char *label, char **words)
 {
-	char *words[] = { "/bin/true", NULL };
 	long long start = microseconds();
 	pid_t child = fork();
+	int status = -1;
 
 	if (!child) {
-		execve(words[0], words, words + 1);
+		dup2(open("/dev/null", O_WRONLY), STDOUT_FILENO);
+		execve(words[0], words, (char *[]){ NULL });
 		_exit(1);
 	}
-	waitpid(child, NULL, 0);
-	printf("true %lld\n", microseconds() - start);
+	waitpid(child, &status, 0);
+	if (status == 0)
+		fprintf(log, "%s %lld\n", label, microseconds() - start);
 }
+
+static char *true_alone[] = { "/bin/true", NULL };
+static char *nvml_alone[] = { "/opt/lab/bin/ask-nvml", "0", "0000:10:00.0", "0000:20:00.0", "0000:30:00.0", "0000:40:00.0",
+			      "0000:50:00.0", "0000:60:00.0", "0000:70:00.0", "0000:80:00.0", NULL };
 
 int slurm_spank_task_init(spank_t spank, int count, char **words)
 {
@@ -57,7 +65,7 @@ int slurm_spank_task_init(spank_t spank, int count, char **words)
 	/* In turns, so that neither always gets the caches that the other has warmed. */
 	spank_get_item(spank, S_JOB_STEPID, &step);
 	if (step % 2 == IS_AFTER)
-		time_true();
+		time_program(stdout, "true", true_alone);
 	fflush(stdout);
 	return start_watch();
 }
@@ -69,6 +77,10 @@ int slurm_spank_job_prolog(spank_t spank, int count, char **words)
 
 	if (log) {
 		fprintf(log, "prolog %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
+		/* Our child may still be ending, and would slow the next program down. */
+		usleep(50000);
+		time_program(log, "bare", nvml_alone);
+		time_program(log, "start", true_alone);
 		fclose(log);
 	}
 	return start_watch();

@@ -96,3 +96,22 @@ fn make_install_never_leaves_a_file_that_slurm_runs_missing_or_cut_short() {
         }
     });
 }
+
+#[test]
+fn installing_the_tests_packages_leaves_no_service_enabled_that_was_not() {
+    // It enables a service by the two commands that Debian's packages use.
+    let apt =
+        "#!/bin/sh\nDPKG_MAINTSCRIPT_PACKAGE=munge deb-systemd-helper enable munge.service; update-rc.d munge defaults";
+    let cluster = start!(Site::new().file("/opt/lab/bin/apt-get", apt));
+    cluster.admin(
+        "find /etc/systemd/system /etc/rc?.d /var/lib/systemd -name '*munge*' -delete
+         ln -sf /lib/systemd/system/slurmd.service /etc/systemd/system/multi-user.target.wants",
+    );
+    let enabled =
+        || cluster.admin("find /etc/systemd/system/*.wants /etc/rc?.d -name '*.service' -o -name 'S*' | sort");
+    let before = enabled();
+    cluster.admin(&format!("{}/tests/cluster/need a-package-that-is-not-installed", repository().display()));
+    assert_eq!(enabled(), before);
+    cluster.admin("find /etc/rc?.d /var/lib/systemd -name '*munge*' -delete; apt-get install");
+    assert!(enabled().contains("munge.service") && before.contains("slurmd.service"));
+}

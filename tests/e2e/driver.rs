@@ -2,12 +2,19 @@
 
 use crate::harness::{Site, codes};
 
-/// From the oldest whose libcuda runs over the stand-in to the newest that Debian has.
-const BRANCHES: [&str; 5] = ["450", "470", "535", "550", "555"];
+#[test]
+fn each_branch_in_debians_current_releases() {
+    repairs_drains_and_is_quiet_when_healthy(&["470", "535", "550"]);
+}
 
 #[test]
-fn on_every_branch_a_mask_is_repaired_a_fault_drains_and_a_healthy_job_hears_nothing() {
-    for branch in BRANCHES {
+#[ignore = "Debian keeps these in releases that it may withdraw: make test-drivers"]
+fn the_oldest_and_the_newest_branch() {
+    repairs_drains_and_is_quiet_when_healthy(&["450", "555"]);
+}
+
+fn repairs_drains_and_is_quiet_when_healthy(branches: &[&str]) {
+    for branch in branches {
         let site = Site::new().driver(branch).keeping_masks().config("node.drain = ['gpu-unhealthy']");
         let cluster = start!(site);
         assert!(cluster.on("gpu01", "nvidia-smi -q").contains(&format!(" : {branch}.")), "{branch}");
@@ -30,11 +37,12 @@ fn on_every_branch_a_mask_is_repaired_a_fault_drains_and_a_healthy_job_hears_not
 
 /// It knows neither MIG, nor remapped rows, nor the fabric. Its libcuda does not run over the stand-in.
 #[test]
+#[ignore = "Debian keeps it in a release that it may withdraw: make test-drivers"]
 fn the_oldest_nvml_lacks_most_calls_and_still_finds_a_fault() {
     let cluster = start!(Site::new().driver("418").node("0:v100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
     cluster.try_on("gpu01", "gpu-preflight node").succeeded().says("gpu-preflight: ok on gpu01");
-    cluster.inject("0 retire-pending 1");
-    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-unhealthy]"]).says("until a reset");
+    cluster.inject("0 ecc 2");
+    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-unhealthy]"]).says("since the last reset: 2");
 }
 
 #[test]

@@ -219,6 +219,6 @@ fn deep_asks_the_driver_under_the_repaired_environment() {
         cluster.user(deep).succeeded().told(&["fixed[mask-mismatch]", "error[cuda-init-failed]"]).says(cause);
     }
     // Longer than the usual deadline, and within deep's.
-    cluster.inject("1 wake-ms 2500");
-    cluster.user(deep).says("cuInit works");
+    cluster.inject("0 wake-ms 2500");
+    cluster.user("srun --gres=gpu:1 --gpu-preflight=deep,verbose true").says("cuInit works");
 }

@@ -200,7 +200,7 @@ fn a_machine_that_slurm_does_not_list_and_a_masked_proc_are_no_faults() {
     let cluster = start!(Site::new().gres("Name=gpu File=/dev/nvidia[0-3]"));
     assert!(cluster.admin("gpu-preflight node").starts_with("gpu-preflight: ok on head"));
     cluster.on("gpu01", "mv /proc/driver/nvidia/gpus /proc/driver/aside");
-    cluster.assert_quiet(&cluster.job("srun --gres=gpu:1 which-gpu"));
+    cluster.assert_quiet(&cluster.job("srun --gres=gpu:1 true"));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The software checks at a task's start and in `run`, on look-alikes. real_software.rs has the real packages.
 
 use crate::{
-    harness::{Cluster, Site, codes, script},
+    harness::{Cluster, Site, codes, script, skip},
     watcher::UNTIL_TOLD,
 };
 
@@ -86,10 +86,14 @@ fn a_build_is_held_to_the_floor_of_its_major_release_or_to_a_compat_library() {
 
 /// Runs a job with NVIDIA's own compat libcuda on its path, first as it is and then with the checks.
 fn under_compat(site: Site, branch: u32, expected: &str, finding: Option<&str>) {
-    let provision = script("../driver/provision").arg(format!("compat-{branch}")).output().unwrap();
-    assert!(provision.status.success(), "{}", String::from_utf8_lossy(&provision.stderr));
-    let folder = String::from_utf8(provision.stdout).unwrap();
     let cluster = start!(site);
+    let provision = script("../driver/provision").arg(format!("compat-{branch}")).output().unwrap();
+    let errors = String::from_utf8_lossy(&provision.stderr);
+    if errors.contains("micromamba: command not found") && std::env::var_os("CI").is_none() {
+        return skip("NVIDIA's compat libraries come from conda-forge, which needs micromamba");
+    }
+    assert!(provision.status.success(), "{errors}");
+    let folder = String::from_utf8(provision.stdout).unwrap();
     let job = |option: &str| {
         cluster.job(&format!("LD_LIBRARY_PATH={} srun --gres=gpu:1 {option} which-gpu", folder.trim_end()))
     };

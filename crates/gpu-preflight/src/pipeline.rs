@@ -107,10 +107,9 @@ fn read_software(target: &Target, environment: &Environment, end: Instant) -> Re
 }
 
 fn cuda_should_work(facts: &Facts) -> bool {
-    let is_other_vendors = facts.devices.other_vendor && !matches!(ownership::of(facts), Ownership::Own { .. });
     let is_login_node = facts.task.is_none() && !facts.devices.has_nvidia();
     ownership::of(facts) != Ownership::NoGpus
         && facts.mask() != Some(Mask::Hidden)
-        && !is_other_vendors
+        && !facts.may_hold_other_vendors_gpus()
         && !is_login_node
 }

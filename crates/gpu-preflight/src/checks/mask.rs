@@ -18,7 +18,7 @@ use crate::model::{
 pub fn is_cudas_concern(facts: &Facts, ownership: &Ownership) -> bool {
     match ownership {
         Ownership::NoGpus | Ownership::Short(_) => false,
-        Ownership::Unknown(_) if facts.devices.other_vendor => false,
+        Ownership::Unknown(_) if facts.may_hold_other_vendors_gpus() => false,
         _ => !facts.devices.reachable().is_empty(),
     }
 }

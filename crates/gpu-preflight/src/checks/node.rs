@@ -4,6 +4,7 @@ use wire::code::Code;
 
 use super::ownership::Ownership;
 use crate::model::{
+    compatibility::numbers,
     devices::Access,
     facts::{Allocation, Facts},
     finding::Finding,
@@ -73,10 +74,10 @@ fn driver(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     Some(finding.evidence(&health.consequence).help(HELP))
 }
 
-/// A libcuda that is older than the module never starts. False if either text is not a version.
+/// A libcuda whose first two numbers are below the module's never starts. False if either text is not a version.
 fn is_older(library: &str, kernel: &str) -> bool {
-    let numbers = |version: &str| version.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>();
-    matches!((numbers(library), numbers(kernel)), (Ok(library), Ok(kernel)) if library < kernel)
+    let release = |version: &str| Some(numbers(version)?.get(..2)?.to_vec());
+    matches!((release(library), release(kernel)), (Some(library), Some(kernel)) if library < kernel)
 }
 
 /// Judged from /dev as it is now, since a site's own Prolog often makes this node after ours has run.

@@ -6,7 +6,7 @@ use crate::model::{
     facts::{Allocation, Facts},
     mask::Mask,
     record::Gpu,
-    setup::{Entry, Gres, detects_nvidia},
+    setup::{Entry, Gres},
 };
 
 /// GPUs are named by their minors.
@@ -85,8 +85,7 @@ pub fn of(facts: &Facts) -> Ownership {
 fn is_nvidia(facts: &Facts, gres: &Gres, allocated: Option<&[&Entry]>) -> bool {
     match allocated {
         Some(entries) => entries.iter().all(|entry| entry.minor().is_some()),
-        None if gres.entries.is_empty() => detects_nvidia(gres.autodetect.as_deref(), || facts.devices.has_nvidia()),
-        None => gres.entries.iter().all(|entry| entry.minor().is_some()),
+        None => gres.is_all_nvidia(facts.devices.has_nvidia()),
     }
 }
 
@@ -95,7 +94,13 @@ fn shared(facts: &Facts) -> Ownership {
     let usable = facts.managed_and_reachable();
     let is_confined = facts.setup.as_ref().is_some_and(|setup| setup.confined && setup.gres.is_managed());
     let is_listed = facts.setup.as_ref().is_some_and(|setup| !setup.gres.entries.is_empty());
-    if is_confined && is_listed && !usable.is_empty() { own(usable) } else { unknown("it has a share of a GPU") }
+    // Another vendor's driver kept the count from settling it, and may be for integrated graphics.
+    let is_only_nvidia = facts.devices.other_vendor && !facts.may_hold_other_vendors_gpus() && usable.len() == 1;
+    if is_confined && (is_listed || is_only_nvidia) && !usable.is_empty() {
+        own(usable)
+    } else {
+        unknown("it has a share of a GPU")
+    }
 }
 
 /// `suspects` are the step's files that cannot be opened, if the step's files are known.

@@ -2,7 +2,7 @@
 
 use super::testing::Node;
 use crate::model::{
-    devices::Access,
+    devices::{Access, Standing},
     facts::Allocation,
     mask::{ORDER, PCI_ORDER},
     program::{CudaTrial, Program},
@@ -27,14 +27,14 @@ fn masks_that_choose_among_the_tasks_own_gpus_are_left_alone() {
 
 #[test]
 fn masks_that_select_nothing_are_repaired_with_integers() {
-    for mask in ["2,3", "2,0", "0,0", "all", "\"0,1\"", "NoDevFiles", "GPU-0abc"] {
+    for mask in ["2,3", "2,0", "0,0", "all", "\"0,1\"", "NoDevFiles", "GPU-0abc", "GPU-"] {
         assert_eq!(Node::confined(&[2, 3]).mask(mask).found(), ["mask-mismatch -> 0,1"], "{mask}");
     }
 }
 
 #[test]
 fn a_uuid_that_cannot_be_told_is_unknown_unless_slurm_wrote_it() {
-    assert_eq!(Node::confined(&[2, 3]).mask("GPU-").found(), UNKNOWN);
+    assert_eq!(Node::confined(&[2, 3]).mask("GPU-2ax").found(), UNKNOWN);
     let unread = Node::confined(&[2]).mask("GPU-2abc").card(2, |card| card.uuid = None);
     assert_eq!(unread.clone().found(), UNKNOWN);
     assert_eq!(
@@ -57,6 +57,22 @@ fn an_unlisted_card_is_told_by_identity() {
         with_unlisted_card().card(0, |card| card.minor = 1).card(1, |card| card.minor = 0).mask("0").found(),
         QUIET
     );
+}
+
+#[test]
+fn a_number_is_repaired_only_if_every_card_before_the_tasks_is_known_to_count() {
+    let first = |standing| with_unlisted_card().card(0, |card| card.standing = standing);
+    assert_eq!(first(Standing::Skipped).mask("0").found(), QUIET);
+    assert_eq!(first(Standing::Skipped).found(), QUIET);
+    assert_eq!(first(Standing::Skipped).mask("1").found(), ["mask-mismatch -> 0"]);
+    assert_eq!(first(Standing::Unknown).mask("0").found(), UNKNOWN);
+    assert_eq!(first(Standing::Unknown).mask("1").found(), UNKNOWN);
+    assert_eq!(first(Standing::Unknown).mask("5").found(), ["mask-mismatch"]);
+    assert_eq!(first(Standing::Unknown).mask("GPU-1abc").found(), QUIET);
+
+    let unconfined = |doubtful| Node::unconfined(&[1]).card(doubtful, |card| card.standing = Standing::Unknown);
+    assert_eq!(unconfined(0).found(), ["gpu-unconfined", "mask-missing"]);
+    assert_eq!(unconfined(2).found(), ["gpu-unconfined", "mask-missing -> 1"]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use super::{
     mask::{self, Mask},
     mpi::{self, Surroundings},
     program::{CudaTrial, Program},
-    setup::{Setup, detects_nvidia},
+    setup::Setup,
     software::{Kernel, Software},
 };
 
@@ -168,13 +168,10 @@ impl Facts {
             return false;
         }
         let Some(Setup { gres, .. }) = &self.setup else { return true };
-        if gres.entries.is_empty() {
-            return !detects_nvidia(gres.autodetect.as_deref(), || self.devices.has_nvidia());
-        }
-        let is_nvidia = |position: usize| gres.entries.get(position).is_some_and(|entry| entry.minor().is_some());
-        if (0..gres.entries.len()).all(is_nvidia) {
+        if gres.is_all_nvidia(self.devices.has_nvidia()) {
             return false;
         }
+        let is_nvidia = |position: usize| gres.entries.get(position).is_some_and(|entry| entry.minor().is_some());
         match self.allocation() {
             Some(Allocation::Gpus { step, .. }) if gres.ordered => !step.iter().all(|at| is_nvidia(*at as usize)),
             _ => true,

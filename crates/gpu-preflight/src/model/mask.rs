@@ -67,7 +67,7 @@ pub fn select(indexes: &[u32], count: usize) -> Vec<usize> {
 /// Drivers agree on UUIDs that are written well, and on whatever follows a whole one.
 #[derive(Clone, Copy)]
 pub enum UuidReader {
-    /// Up to branch 555 at least. It stops at what it cannot read, and goes by the digits before that.
+    /// Up to branch 555 at least. It stops at other text and at a second dash, and goes by the digits before that.
     Older,
     /// From branch 575 at the latest. It passes over any dashes, and refuses other text within a UUID.
     Newer,
@@ -92,15 +92,18 @@ impl UuidReader {
     fn digits(self, entry: &str) -> Option<String> {
         let text = entry.strip_prefix(UUID_START).filter(|text| !text.is_empty())?;
         let mut digits = String::new();
+        let mut follows_digit = false;
         for character in text.chars() {
             match (character, self) {
                 _ if digits.len() == UUID_DIGITS => break,
                 _ if character.is_ascii_hexdigit() => digits.push(character.to_ascii_lowercase()),
+                ('-', Self::Newer) => {}
+                ('-', Self::Older) if follows_digit => {}
                 (_, Self::Older) if digits.is_empty() => return None,
-                ('-', _) => {}
                 (_, Self::Older) => break,
                 (_, Self::Newer) => return None,
             }
+            follows_digit = character != '-';
         }
         Some(digits)
     }

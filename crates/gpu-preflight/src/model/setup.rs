@@ -34,6 +34,14 @@ impl Gres {
         !self.entries.is_empty() || self.autodetect.is_some()
     }
 
+    /// Every GPU that Slurm hands out on this node is NVIDIA's.
+    pub fn is_all_nvidia(&self, has_nvidia: bool) -> bool {
+        if self.entries.is_empty() {
+            return detects_nvidia(self.autodetect.as_deref(), || has_nvidia);
+        }
+        self.entries.iter().all(|entry| entry.minor().is_some())
+    }
+
     pub fn minors(&self) -> Vec<u32> {
         self.entries.iter().filter_map(Entry::minor).collect()
     }

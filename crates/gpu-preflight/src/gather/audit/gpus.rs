@@ -61,7 +61,7 @@ pub fn add(survey: &mut Survey, files: &Files, slurm_conf: &Path, is_named: bool
         cards: cards.map_err(|gap| survey.gaps.push(gap)).unwrap_or_default(),
         has_mig: setup.gres.entries.iter().any(|entry| entry.is_mig())
             || !matching("/proc/driver/nvidia/capabilities/gpu*/mig/gi*").is_empty(),
-        other_vendor: found.other_vendor,
+        other_vendor: found.other_vendor && !setup.gres.is_all_nvidia(found.has_nvidia()),
         task_plugin: setting(&files.slurm, slurm_conf, "TaskPlugin"),
         constrain_devices: setting(&cgroup, &slurm_conf.with_file_name("cgroup.conf"), "ConstrainDevices"),
         confined: setup.confined,

@@ -63,6 +63,7 @@ pub struct Gpus {
     /// In PCI order. Empty if they could not be read.
     pub cards: Vec<Card>,
     pub has_mig: bool,
+    /// Slurm may hand out another vendor's GPUs too.
     pub other_vendor: bool,
     pub task_plugin: Setting,
     pub constrain_devices: Setting,
