@@ -3,10 +3,12 @@
  * srun's own wall time swings by far more than either.
  */
 #include <fcntl.h>
+#include <glob.h>
 #include <slurm/spank.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -53,8 +55,18 @@ static void time_program(FILE *log, const char *label, char **words)
 }
 
 static char *true_alone[] = { "/bin/true", NULL };
-static char *nvml_alone[] = { "/opt/lab/bin/ask-nvml", "0", "0000:10:00.0", "0000:20:00.0", "0000:30:00.0", "0000:40:00.0",
-			      "0000:50:00.0", "0000:60:00.0", "0000:70:00.0", "0000:80:00.0", NULL };
+
+/* The job has all the node's GPUs. */
+static void time_nvml_alone(FILE *log)
+{
+	char *words[40] = { "/opt/lab/bin/ask-nvml", "0" };
+	glob_t folders;
+
+	glob("/proc/driver/nvidia/gpus/*", 0, NULL, &folders);
+	for (size_t index = 0; index < folders.gl_pathc; index++)
+		words[2 + index] = strrchr(folders.gl_pathv[index], '/') + 1;
+	time_program(log, "bare", words);
+}
 
 int slurm_spank_task_init(spank_t spank, int count, char **words)
 {
@@ -79,7 +91,7 @@ int slurm_spank_job_prolog(spank_t spank, int count, char **words)
 		fprintf(log, "prolog %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
 		/* Our child may still be ending, and would slow the next program down. */
 		usleep(50000);
-		time_program(log, "bare", nvml_alone);
+		time_nvml_alone(log);
 		time_program(log, "start", true_alone);
 		fclose(log);
 	}

@@ -41,8 +41,8 @@ fn repairs_drains_and_is_quiet_when_healthy(branches: &[&str]) {
 fn the_oldest_nvml_lacks_most_calls_and_still_finds_a_fault() {
     let cluster = start!(Site::new().driver("418").node("0:v100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
     cluster.try_on("gpu01", "gpu-preflight node").succeeded().says("gpu-preflight: ok on gpu01");
-    cluster.inject("0 ecc 2");
-    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-unhealthy]"]).says("since the last reset: 2");
+    cluster.inject("0 lost 1");
+    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-lost]"]).says("NVML reports it as lost");
 }
 
 #[test]

@@ -116,6 +116,7 @@ fn what_is_started_from_a_terminal_loses_a_pmi_fd_that_came_without_its_socket()
     cluster.assert_quiet(in_terminal(&cluster, launch, &session("")).printed(&[ALONE; 2]));
     let job = in_terminal(&cluster, launch, &session("--gpu-preflight=off"));
     assert!(!job.stdout.contains(ALONE), "{job}");
+    in_terminal(&cluster, launch, &session("--gpu-preflight=verbose")).says("fixed[pmi-fd-stale]");
 
     let launch = "salloc -Q -n2 srun -n1 --mpi=pmi2 --pty bash session";
     cluster

@@ -53,6 +53,7 @@ fn bad_usage_exits_2_and_names_the_cause() {
     for (arguments, cause) in [
         (&["explain", "mask-mismach"][..], "did you mean `mask-mismatch`?"),
         (&["check", "--from", "/etc/passwd"], "/etc/passwd: not the output of `gpu-preflight check --json`"),
+        (&["selftest", "--from", "/etc/passwd"], "/etc/passwd: not the output of `gpu-preflight selftest --json`"),
         (&["check", "--from", "/no/such"], "/no/such: No such file"),
         (&["check", "--config", "/etc/passwd"], "/etc/passwd:1: "),
         (&["check", "--", "no-such-program"], "no-such-program: no such program"),
@@ -60,5 +61,16 @@ fn bad_usage_exits_2_and_names_the_cause() {
     ] {
         let (status, text) = run(arguments);
         assert!(status == 2 && text.contains(cause), "{arguments:?}: {text}");
+    }
+}
+
+/// Any site's `selftest --json` can be added to that folder.
+#[test]
+fn the_checks_still_predict_what_each_saved_selftest_saw() {
+    let reports: Vec<_> = fs::read_dir(in_crate("tests/selftests")).unwrap().map(|file| file.unwrap().path()).collect();
+    assert!(!reports.is_empty());
+    for path in reports {
+        let (status, table) = run(&["selftest", "--from", path.to_str().unwrap()]);
+        assert!(status == 0 && table.contains("agrees"), "{}: {table}", path.display());
     }
 }

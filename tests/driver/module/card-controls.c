@@ -1,4 +1,5 @@
 /* The controls about one card: what it is, and how it is. */
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -47,9 +48,10 @@ static uint32_t of_processors(const struct card *card, uint32_t property)
 static uint32_t of_bus(const struct card *card, uint32_t property)
 {
 	enum { PCI_EXPRESS = 3 };
-	const uint32_t values[] = { [0x00] = PCI_EXPRESS, [0x0f] = card->bus, [0x10] = card->slot, [0x2c] = card->domain };
+	const uint32_t now[0x40] = { PCI_EXPRESS, [0x0f] = card->bus, [0x10] = card->slot, [0x2c] = card->domain };
+	const uint32_t before_460[0x40] = { PCI_EXPRESS, [0x1d] = card->bus, [0x1e] = card->slot, [0x3c] = card->domain };
 
-	return property < LENGTH(values) ? values[property] : 0;
+	return property < LENGTH(now) ? (atoi(module_version) < 460 ? before_460 : now)[property] : 0;
 }
 
 /* Each asks for a list of properties. The older command points to its list, and the newer one holds it. */

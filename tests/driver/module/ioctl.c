@@ -96,9 +96,7 @@ static enum rm_status control(const struct control_request *request)
 	return state(card, "lost") ? RM_GPU_IS_LOST : control_card(&control);
 }
 
-/* The list has room for MOST_CARDS. Before 460 a row was two words longer, with a flag for a valid address before
- * the id.
- */
+/* The list has room for MOST_CARDS. Before 460 a row was two words longer, which moved the id and the minor. */
 static void list_cards(uint32_t *list, size_t size)
 {
 	enum { USUAL_ROW = 18, NVIDIA = 0x10de };
@@ -111,7 +109,6 @@ static void list_cards(uint32_t *list, size_t size)
 		list[1] = card->domain;
 		list[2] = card->slot << 8 | card->bus;
 		list[3] = card->model->pci_id << 16 | NVIDIA;
-		list[4] = true;
 		list[is_old ? 5 : 4] = id_of(card);
 		list[is_old ? 16 : 14] = card->minor;
 	}
