@@ -22,6 +22,17 @@ fn one_that_ends_in_time_disturbs_neither_a_strict_job_nor_the_node() {
 }
 
 #[test]
+fn a_script_that_is_running_is_not_requeued_for_one_that_lasts() {
+    let cluster = start!(hopper().config("node.drain = ['fabric-not-ready']"));
+    cluster.inject("0 fabric 2");
+    cluster.user("sbatch --gres=gpu:1 --wrap 'sleep 600'").succeeded();
+    cluster.wait_until("it is followed", || cluster.parts().contains("part fabric"));
+    cluster.wait_until("it has been followed", || !cluster.parts().contains("part fabric"));
+    assert_eq!(cluster.admin("squeue --noheader --format=%T"), "RUNNING");
+    assert!(cluster.take_drains().contains("fabric-not-ready"));
+}
+
+#[test]
 fn one_that_lasts_is_logged_drains_and_is_told_without_holding_a_job_up() {
     let cluster = start!(hopper().config("node.drain = ['fabric-not-ready']"));
     cluster.inject("0 fabric 2");

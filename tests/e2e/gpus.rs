@@ -216,7 +216,7 @@ fn deep_asks_the_driver_under_the_repaired_environment() {
         ("* crash 1", "cuInit crashed with SIGSEGV"),
     ] {
         cluster.inject(fault);
-        cluster.user(deep).succeeded().told(&["fixed[mask-mismatch]", "error[cuda-init-failed]"]).says(cause);
+        cluster.user(deep).succeeded().told(&["error[cuda-init-failed]", "unknown[check-incomplete]"]).says(cause);
     }
     // Longer than the usual deadline, and within deep's.
     cluster.inject("0 wake-ms 2500");

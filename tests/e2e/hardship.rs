@@ -155,8 +155,9 @@ fn a_huge_environment_and_a_huge_script_arrive_whole() {
 fn tight_limits_change_no_result() {
     let cluster = start!(Site::new().keeping_masks());
     // The job's own limits, which Slurm sets after the check; and slurmd's, which the checker inherits.
-    let job = cluster.job(&format!("ulimit -S -n 40 -u 60 -v 4000000 -f 1; srun {WRONG_MASK} which-gpu"));
-    job.succeeded().printed(&["running on /dev/nvidia0"]);
+    let job =
+        cluster.job(&format!("ulimit -S -n 40 -u 60 -v 4000000 -f 1; srun {WRONG_MASK} printenv CUDA_VISIBLE_DEVICES"));
+    job.succeeded().printed(&["0"]);
     for launch in ["srun", "gpu-preflight run --"] {
         cluster.job(&format!("ulimit -f 0; {launch} echo ran")).succeeded().printed(&["ran"]);
     }

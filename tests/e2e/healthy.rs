@@ -149,17 +149,18 @@ fn shards_of_one_card_are_quiet() {
 
 #[test]
 fn driver_files_that_block_are_not_read_or_not_waited_for() {
-    // Opening a FIFO waits, as reading the file of a GPU that is slow to wake does.
+    // Opening a FIFO waits, as reading the file of a GPU that is slow to wake does. The real CUDA would wait too.
     let blocking = "for file in /proc/driver/nvidia/gpus/*/information; do rm $file; mkfifo -m 444 $file; done";
     let cluster = start!(Site::new().file("/etc/lab/node-setup", blocking));
-    let job = cluster.job("srun --gres=gpu:1 which-gpu");
+    let job = cluster.job("srun --gres=gpu:1 true");
     cluster.assert_quiet(&job);
-    assert_eq!(codes(&cluster.records(&job)), ["ok"]);
-    cluster.job("srun --gres=gpu:1 --gpu-preflight true").says("gpu-preflight: ok on gpu01");
+    // NVML reads them too, so the prolog gives up.
+    assert_eq!(codes(&cluster.records(&job)), ["ok", "unknown check-incomplete"]);
+    cluster.job("srun --gres=gpu:1 --gpu-preflight true").succeeded().says("gpu: /dev/nvidia0");
 
     let cluster =
         start!(Site::new().unconfined().file("/etc/lab/node-setup", blocking).plugin("optional", "prolog=off"));
-    let job = cluster.job("srun --gres=gpu:1 which-gpu");
+    let job = cluster.job("srun --gres=gpu:1 true");
     cluster.assert_quiet(&job);
     assert_eq!(
         cluster.records(&job)[0]["findings"][1]["message"],

@@ -12,7 +12,7 @@ fn a_left_out_card_that_cuda_skips_moves_no_job_and_drains_nothing() {
         cluster.inject(fault);
         let job = cluster.job("srun --gres=gpu:1 sh -c 'which-gpu; gpu-preflight check >/dev/null'");
         cluster.assert_quiet(job.printed(&["running on /dev/nvidia1"]));
-        assert_eq!((codes(&cluster.records(&job)), cluster.take_roots_opens().as_str()), (vec!["ok".into()], "0 1"));
+        assert_eq!((codes(&cluster.records(&job)), cluster.take_roots_opens().as_str()), (vec!["ok".into()], "1"));
         let wrong = cluster.job("srun --gres=gpu:2 env CUDA_VISIBLE_DEVICES=2 gpu-preflight run -- which-gpu");
         wrong.printed(&["running on /dev/nvidia1 /dev/nvidia2"]).told(&["fixed[mask-mismatch]"]);
         cluster.try_on("gpu01", "gpu-preflight node").succeeded();
@@ -25,10 +25,10 @@ fn a_left_out_card_that_cuda_skips_moves_no_job_and_drains_nothing() {
 
 #[test]
 fn where_nobody_has_seen_whether_cuda_counts_a_card_the_mask_stays() {
-    let unexamined = leaving_out_the_first_card().plugin("optional", "prolog=off");
+    let hung = leaving_out_the_first_card();
     // This branch lists a card in MIG mode over the stand-in, and it is not known whether it does on a real one.
     let in_doubt = leaving_out_the_first_card().driver("535");
-    for (site, fault) in [(unexamined, "0 dead 1"), (in_doubt, "0 mig 1")] {
+    for (site, fault) in [(hung, "0 hang 1"), (in_doubt, "0 mig 1")] {
         let cluster = start!(site);
         cluster.inject(fault);
         let job = cluster.job("srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES");
@@ -40,13 +40,38 @@ fn where_nobody_has_seen_whether_cuda_counts_a_card_the_mask_stays() {
 }
 
 #[test]
-fn without_cgroups_another_jobs_dead_card_is_allowed_for_and_not_opened() {
+fn without_cgroups_another_jobs_dead_card_is_allowed_for() {
     let cluster = start!(Site::new().keeping_masks().unconfined());
     cluster.inject("0 dead 1");
     cluster.admin("as-user neighbour salloc --no-shell --gres=gpu:1; as-user neighbour srun --jobid=1 true");
-    cluster.take_roots_opens();
     cluster.user("srun --gres=gpu:1 which-gpu").printed(&["running on /dev/nvidia1"]).told(&["fixed[mask-missing]"]);
-    assert_eq!(cluster.take_roots_opens(), "1 2 3");
+}
+
+#[test]
+fn a_card_that_dies_during_a_job_is_not_judged_by_what_the_prolog_saw() {
+    let cluster = start!(leaving_out_the_first_card());
+    cluster.user("salloc --no-shell --gres=gpu:1").succeeded();
+    let step = || cluster.user("srun --jobid=1 which-gpu");
+    step().printed(&["running on /dev/nvidia1"]).told(&["fixed[mask-mismatch]"]);
+    cluster.inject("0 dead 1");
+    step().printed(&["running on /dev/nvidia1"]).told(&[]);
+    let check = || cluster.user("srun --jobid=1 gpu-preflight check");
+    check().succeeded().says("unknown[check-incomplete]").says("/dev/nvidia0 fails to initialise");
+    cluster.inject("1 ecc 4");
+    assert_eq!(check().says("error[gpu-unhealthy]").status, 1);
+}
+
+#[test]
+fn without_cgroups_no_repair_leads_past_a_card_that_has_just_died() {
+    let cluster = start!(Site::new().unconfined());
+    for user in ["neighbour", "researcher", "neighbour"] {
+        cluster.admin(&format!("as-user {user} salloc --no-shell --gres=gpu:1"));
+    }
+    cluster.admin("as-user neighbour srun --jobid=1 true; as-user researcher srun --jobid=2 true");
+    let run = || cluster.user("srun --jobid=2 sh -c 'CUDA_VISIBLE_DEVICES=0 gpu-preflight run -- which-gpu'");
+    run().printed(&["running on /dev/nvidia1"]).told(&["fixed[mask-mismatch]"]);
+    cluster.inject("0 dead 1");
+    run().printed(&["running on /dev/nvidia1"]).told(&[]);
 }
 
 #[test]
@@ -54,6 +79,9 @@ fn a_jobs_own_dead_card_is_the_one_thing_that_it_is_told() {
     let cluster = start!(Site::new());
     cluster.inject("0 dead 1");
     cluster.job("srun --gres=gpu:1 which-gpu").printed(&["no GPU: CUDA error 100"]).told(&["error[gpu-unhealthy]"]);
+    cluster.inject("0 mig 1");
+    let job = cluster.job("srun --gres=gpu:1 which-gpu");
+    job.printed(&["no GPU: CUDA error 100"]).told(&["error[gpu-unhealthy]"]).says("in MIG mode and has no instance");
 }
 
 #[test]

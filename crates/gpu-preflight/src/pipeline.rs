@@ -9,7 +9,10 @@ use std::{
 use wire::checker::DEEP_ALLOWANCE;
 
 use crate::{
-    checks::ownership::{self, Ownership},
+    checks::{
+        self,
+        ownership::{self, Ownership},
+    },
     gather::{
         self, Subject, deadline,
         software::{Found, Scope, Target},
@@ -17,7 +20,6 @@ use crate::{
     model::{
         environment::Environment,
         facts::Facts,
-        health::Health,
         mask::Mask,
         record::{Report, Stage},
     },
@@ -46,6 +48,8 @@ pub fn run(subject: &Subject, target: &Target, policy: &Policy, may_repair: bool
     let mut facts = gather::facts(subject);
     if subject.may_load_nvml {
         ask_nvml(&mut facts, subject.patience / 2);
+    } else if checks::mask_needs_standings(&facts) {
+        gather::cards::refresh_standings(&mut facts, subject.patience / 2);
     }
     let root_will_change = subject.before_task_prolog && subject.step.is_some_and(|step| step.container);
     if !root_will_change && (facts.has_gpu_to_use() || target.scope() == Scope::All) {
@@ -86,12 +90,8 @@ pub fn run(subject: &Subject, target: &Target, policy: &Policy, may_repair: bool
     Outcome { facts, decision }
 }
 
-/// What the driver says now overrules a fault in the prolog's snapshot.
+/// What the driver says now overrules the prolog's snapshot.
 fn ask_nvml(facts: &mut Facts, limit: Duration) {
-    let is_settled = |health: &Health| !health.gpus.iter().any(|gpu| gpu.is_faulty() || gpu.is_registering);
-    if facts.health.as_ref().is_some_and(is_settled) {
-        return;
-    }
     let own = match ownership::of(facts) {
         Ownership::NoGpus => return,
         Ownership::Own { step, .. } => step,

@@ -87,12 +87,6 @@ impl JobFolder {
     }
 }
 
-/// The jobs that a prolog of ours has seen come to this node, and no epilog has seen go.
-pub fn jobs() -> Vec<Step> {
-    let folders = fs::read_dir(JOBS).into_iter().flatten().flatten();
-    folders.filter_map(|folder| JobFolder(folder.path()).load_job()).collect()
-}
-
 /// Removes the folders of jobs in which no step has started or ended for `age`, and none is running.
 pub fn remove_abandoned(age: Duration) {
     for folder in fs::read_dir(JOBS).into_iter().flatten().flatten() {

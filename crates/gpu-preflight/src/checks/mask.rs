@@ -153,8 +153,11 @@ fn completed(finding: Finding, facts: &Facts, task: &[u32]) -> Finding {
     let flags = setup.filter(|setup| setup.gres.is_managed() && !setup.gres.sets_mask);
     let flags = flags.map(|_| format!("the Flags in gres.conf keep Slurm from setting {VARIABLE}"));
     let edits = repair(facts, task).unwrap_or_default();
+    let has_strangers = numbering::usable(facts).len() > task.len();
     let help = match edits.as_slice() {
-        [] if numbering::usable(facts).len() > task.len() && flags.is_some() => by_uuid(facts, task),
+        [] if has_strangers && flags.is_some() => by_uuid(facts, task),
+        // Counting from 0 would lead to another job's card.
+        [] if has_strangers => format!("leave {VARIABLE} as Slurm sets it"),
         [] => format!("count from 0 in {VARIABLE}, or leave it as Slurm sets it"),
         edits => {
             let settings = edits.iter().map(|(name, value)| format!("{name}={}", value.as_deref().unwrap_or_default()));

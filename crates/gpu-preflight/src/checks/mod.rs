@@ -25,7 +25,7 @@ mod tests;
 use wire::code::Code;
 
 use self::ownership::Ownership;
-use crate::model::{facts::Facts, finding::Finding};
+use crate::model::{devices::Standing, facts::Facts, finding::Finding};
 
 type Check = fn(&Facts, &Ownership) -> Option<Finding>;
 
@@ -62,6 +62,15 @@ pub fn run(facts: &Facts) -> Vec<Finding> {
     causes.extend(undecided.into_iter().map(|finding| finding.message));
     findings.extend(causes.split_first().map(|(first, rest)| Finding::incomplete(first).evidence(rest)));
     findings
+}
+
+/// Whether the verdict on the mask, or its repair, depends on which cards CUDA counts.
+pub fn mask_needs_standings(facts: &Facts) -> bool {
+    let cards = facts.reachable_cards().unwrap_or_default();
+    let has_doubt = cards.iter().any(|card| card.standing == Standing::Unknown);
+    has_doubt
+        && cards.len() > 1
+        && mask::selection(facts, &ownership::of(facts)).is_some_and(|finding| finding.code != Code::MaskOrder)
 }
 
 /// Root's checks, of the driver and the cards alone.

@@ -5,10 +5,11 @@ use wire::code::Code;
 use super::ownership::Ownership;
 use crate::model::{
     compatibility::numbers,
-    devices::Access,
+    devices::{Access, Standing},
     facts::{Allocation, Facts},
     finding::Finding,
     health::{Driver, GpuHealth, Health},
+    mask::Mask,
 };
 
 pub const CHECKS: &[super::Check] = &[driver, uvm, lost, unhealthy, fabric, busy, unanswered];
@@ -109,9 +110,20 @@ fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
                 .then(|| format!("uncorrected ECC errors since the last reset: {}", gpu.uncorrected_errors));
             let remap = gpu.remap_failed.then(|| "a row of memory could not be remapped".to_owned());
             let start = gpu.fails_to_start.then(|| "the driver cannot initialise it, so CUDA leaves it out".to_owned());
-            [start, errors, remap, gpu.needs_reset.clone()].into_iter().flatten().collect()
+            let empty = is_empty_mig_card(facts, gpu)
+                .then(|| "it is in MIG mode and has no instance, so CUDA leaves it out".to_owned());
+            [start, empty, errors, remap, gpu.needs_reset.clone()].into_iter().flatten().collect()
         },
     )
+}
+
+/// For a card that Slurm hands out whole. Only a job's checks can tell, since they have the node's cards.
+fn is_empty_mig_card(facts: &Facts, gpu: &GpuHealth) -> bool {
+    if !gpu.mig || gpu.target.is_instance() || facts.mask() == Some(Mask::Mig) {
+        return false;
+    }
+    let mut cards = facts.cards.iter().flatten();
+    cards.any(|card| Some(card.minor) == gpu.target.minor && card.standing == Standing::Skipped)
 }
 
 fn fabric(facts: &Facts, ownership: &Ownership) -> Option<Finding> {

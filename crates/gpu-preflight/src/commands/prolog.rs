@@ -22,7 +22,6 @@ use crate::{
     gather::{self, numbering::Numbering, slurm::Files, snapshot, survey::Survey},
     model::{
         config::Annotate,
-        devices::Card,
         finding::Finding,
         health::{Snapshot, Target},
         record::{Record, Stage},
@@ -102,15 +101,11 @@ fn check(step: &Step, by_plugin: bool) -> Result<(), String> {
     let (epoch, survey) = (snapshot::epoch(), Survey::new(limit)?);
     let mut cards = survey.cards();
     let targets = numbering.targets(step.gpus.as_deref().unwrap_or_default(), step.mask.as_deref(), &cards);
-    let bystanders = match &targets {
-        Ok(own) if own.is_empty() => return Ok(()),
-        Ok(own) => bystanders(step, &numbering, own, &mut cards),
-        Err(_) => Vec::new(),
-    };
-    let mut health = node::examine(targets, &cards, |own| survey.for_job(own, &bystanders, step.uid));
+    if targets.as_ref().is_ok_and(Vec::is_empty) {
+        return Ok(());
+    }
+    let health = node::examine(targets, &cards, |targets| survey.for_job(targets, step.uid));
     gather::cards::complete(&mut cards, &health.gpus);
-    // What ails a card that the job was not given is neither its concern nor a reason to drain.
-    health.gpus.retain(|gpu| !bystanders.contains(&gpu.target));
 
     let is_registering = health.gpus.iter().any(|gpu| gpu.is_registering);
     let snapshot = Snapshot { epoch, by_plugin, order: numbering.detected_order(&cards), cards, health };
@@ -120,33 +115,11 @@ fn check(step: &Step, by_plugin: bool) -> Result<(), String> {
     if is_registering {
         start_following_fabric(step).map_err(|error| format!("the fabric was not followed: {error}"))?;
     }
-    act_on(snapshot, step, &policy)
-}
-
-/// The cards to examine beside the job's own, because the job can open them and CUDA's numbering depends on them.
-/// Another job's card is never among them. Its standing is copied into `cards` from what that job's prolog found.
-fn bystanders(step: &Step, numbering: &Numbering, own: &[Target], cards: &mut [Card]) -> Vec<Target> {
-    let mut taken: Vec<u32> = own.iter().filter_map(|target| target.minor).collect();
-    let mut knows_every_holder = true;
-    let other_jobs = if numbering.confined { Vec::new() } else { state::jobs() };
-    for other in other_jobs.iter().filter(|other| other.job != step.job) {
-        let Some(gpus) = &other.gpus else { continue };
-        match numbering.targets(gpus, other.mask.as_deref(), cards) {
-            Ok(targets) => taken.extend(targets.iter().filter_map(|target| target.minor)),
-            Err(_) => knows_every_holder = false,
-        }
-        if let Some(snapshot) = snapshot::load(other) {
-            gather::cards::complete(cards, &snapshot.health.gpus);
-        }
-    }
-    // Where Slurm neither hides the other cards nor sets a mask, every job needs a mask from us.
-    let needs_idle_cards = !numbering.confined && !numbering.gres.sets_mask && knows_every_holder;
-    let free = cards.iter().filter(|card| !card.excluded && !taken.contains(&card.minor));
-    free.filter(|card| needs_idle_cards || numbering.leaves_out(card)).map(Target::of).collect()
+    act_on(snapshot, step, &policy, take_out)
 }
 
 /// Drains where the site has asked for that, and logs.
-fn act_on(mut snapshot: Snapshot, step: &Step, policy: &Policy) -> Result<(), String> {
+fn act_on(mut snapshot: Snapshot, step: &Step, policy: &Policy, take_out: TakeOut) -> Result<(), String> {
     let (mut facts, findings) = node::judge(snapshot.health.clone(), policy);
     if let Some(fault) = node::to_drain_for(&findings, policy) {
         print(&prolog::more_time(FOR_CONTROLLER))?;
@@ -191,7 +164,8 @@ pub fn follow_fabric() -> Status {
     // A job that has ended has no folder left.
     let _ = save(&step, &snapshot);
     if has_failed {
-        act_on(snapshot, &step, &policy)?;
+        // The job is running by now, and a requeue would repeat what it has done.
+        act_on(snapshot, &step, &policy, drain_only)?;
     }
     Ok(false)
 }
@@ -201,6 +175,15 @@ fn save(step: &Step, snapshot: &Snapshot) -> Result<(), String> {
     let bytes = serde_json::to_vec(&for_user).map_err(|error| error.to_string())?;
     let path = snapshot::path(step);
     state::replace(&path, &bytes, 0o644).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+type TakeOut = fn(&Step, &Policy, &Finding) -> String;
+
+fn drain_only(step: &Step, _: &Policy, fault: &Finding) -> String {
+    match drain::drain(step, fault) {
+        Ok(()) => "the node is drained, and this job goes on here".to_owned(),
+        Err(cause) => format!("the node could not be drained: {cause}"),
+    }
 }
 
 /// Drains the node and requeues the job. Gives what came of it.

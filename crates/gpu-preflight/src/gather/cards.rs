@@ -8,7 +8,7 @@ use super::{
 };
 use crate::model::{
     compatibility::branch,
-    devices::Card,
+    devices::{Card, Standing},
     facts::Facts,
     health::{GpuHealth, Target},
 };
@@ -29,6 +29,16 @@ pub fn complete(cards: &mut [Card], examined: &[GpuHealth]) {
     }
 }
 
+/// Asks which of the reachable cards CUDA counts now. A card may have died, or been mended, since the prolog.
+pub fn refresh_standings(facts: &mut Facts, limit: Duration) {
+    let targets: Vec<Target> = facts.reachable_cards().into_iter().flatten().map(Target::of).collect();
+    let cards = facts.cards.as_deref_mut().unwrap_or_default();
+    for card in cards.iter_mut() {
+        card.standing = Standing::Unknown;
+    }
+    complete(cards, &nvml::ask(&Order::of(&targets), limit).gpus);
+}
+
 /// Examines the cards that this process can open, as its user. Only the faults of those in `own` are kept.
 pub fn examine_reachable(facts: &mut Facts, own: &[u32], limit: Duration) {
     let targets: Vec<Target> = facts.reachable_cards().into_iter().flatten().map(Target::of).collect();
@@ -40,7 +50,12 @@ pub fn examine_reachable(facts: &mut Facts, own: &[u32], limit: Duration) {
     let mut health = nvml::ask(&Order { stuck_in_fabric: stuck.collect(), ..Order::of(&targets) }, limit);
     complete(facts.cards.as_deref_mut().unwrap_or_default(), &health.gpus);
 
-    health.gpus.retain(|gpu| gpu.target.minor.is_some_and(|minor| own.contains(&minor)));
+    let is_own = |gpu: &GpuHealth| gpu.target.minor.is_some_and(|minor| own.contains(&minor));
+    for gpu in health.gpus.iter().filter(|gpu| gpu.fails_to_start && !is_own(gpu)) {
+        // CUDA passes over such a card, unless it failed for lack of power or interrupts. Then it refuses to start.
+        health.unknown.push(format!("{} fails to initialise, which can keep CUDA from starting", gpu.name()));
+    }
+    health.gpus.retain(is_own);
     // Who else uses a card is a matter for root.
     for gpu in &mut health.gpus {
         gpu.holders.clear();

@@ -15,8 +15,6 @@ pub struct Numbering {
     pub gres: Gres,
     /// How many GPUs slurm.conf gives the node.
     pub declared: Option<usize>,
-    /// Device cgroups keep each job from the others' GPUs.
-    pub confined: bool,
     /// Shards or MPS are on only some GPUs, and are numbered among those.
     has_own_sharing_list: bool,
 }
@@ -24,9 +22,9 @@ pub struct Numbering {
 impl Numbering {
     pub fn read(files: &Files, node: &str) -> Result<Self, String> {
         let conf = files.beside("gres.conf")?;
-        let (gres, confined) = (gres::list(&files.slurm, &conf, node)?, files.confines_devices()?);
+        let gres = gres::list(&files.slurm, &conf, node)?;
         let declared = gres::declared(&files.slurm, node).map(|types| types.iter().map(|(_, count)| count).sum());
-        Ok(Self { has_own_sharing_list: has_own_sharing_list(&conf, node, &gres)?, gres, declared, confined })
+        Ok(Self { has_own_sharing_list: has_own_sharing_list(&conf, node, &gres)?, gres, declared })
     }
 
     /// Whether any of the node's GPUs should be NVIDIA's.

@@ -83,16 +83,12 @@ impl Survey {
         self.state.read("slow").is_some_and(|(is_slow, _)| is_slow)
     }
 
-    /// For a job of `uid`. `bystanders` are cards that are not the job's, and that its numbering depends on.
-    ///
-    /// The job waits for NVML only if the node is quick, or if it needs an answer that the notes do not have: on a
-    /// card of its own that was faulty the last time, or on a bystander.
-    pub fn for_job(&self, own: &[Target], bystanders: &[Target], uid: u32) -> Result<Health, String> {
-        let targets = [own, bystanders].concat();
-        let order = Order { for_uid: Some(uid), stuck_in_fabric: self.stuck_in_fabric(own), ..Order::of(&targets) };
+    /// For a job of `uid`, which waits for NVML only if the node is quick, or if a card was faulty the last time.
+    pub fn for_job(&self, targets: &[Target], uid: u32) -> Result<Health, String> {
+        let order = Order { for_uid: Some(uid), stuck_in_fabric: self.stuck_in_fabric(targets), ..Order::of(targets) };
         let notes: Vec<Note> = targets.iter().filter_map(|target| self.note(target)).collect();
         let has_every_note = notes.len() == targets.len();
-        let was_faulty = notes.iter().any(|note| own.contains(&note.gpu.target) && note.gpu.is_faulty());
+        let was_faulty = notes.iter().any(|note| note.gpu.is_faulty());
         let mut remembered = Health { gpus: notes.iter().map(|note| note.gpu.clone()).collect(), ..Health::default() };
 
         if was_faulty {
@@ -103,7 +99,7 @@ impl Survey {
             return Ok(remembered);
         }
         let is_fresh = |target: &Target| notes.iter().any(|note| note.gpu.target == *target && note.age < REFRESH);
-        if !self.is_slow() || !bystanders.iter().all(is_fresh) {
+        if !self.is_slow() {
             return self.wait_for(&order, self.limit, SLOW);
         }
         if !targets.iter().all(is_fresh) {
