@@ -208,7 +208,7 @@ fn deep_asks_the_driver_under_the_repaired_environment() {
     cluster
         .job("srun --gres=gpu:1 --gpu-preflight=deep,warn true")
         .says("CUDA uses /dev/nvidia0, and this job was given /dev/nvidia1");
-    // Root has examined the GPUs by then, so only the trial meets these.
+    // Root has examined the job's GPU by then, so its snapshot has neither fault.
     cluster.user("salloc --no-shell --gres=gpu:1 && srun --jobid=3 true").succeeded();
     let deep = "srun --jobid=3 --gpu-preflight=deep,verbose true";
     for (fault, cause) in [
@@ -216,7 +216,7 @@ fn deep_asks_the_driver_under_the_repaired_environment() {
         ("* crash 1", "cuInit crashed with SIGSEGV"),
     ] {
         cluster.inject(fault);
-        cluster.user(deep).succeeded().told(&["error[cuda-init-failed]", "unknown[check-incomplete]"]).says(cause);
+        cluster.user(deep).succeeded().says("error[cuda-init-failed]").says(cause);
     }
     // Longer than the usual deadline, and within deep's.
     cluster.inject("0 wake-ms 2500");
