@@ -5,6 +5,7 @@ use std::{
     sync::Mutex,
 };
 
+use preflight_core::code::Code;
 use wire::option::JobOption;
 
 use crate::{contained, log, spank::Spank};
@@ -20,6 +21,10 @@ pub fn register(spank: &Spank) {
     spank.register(c"gpu-preflight", c"LIST", usage, Some(received));
 }
 
+pub fn parse(list: &str) -> Result<JobOption, String> {
+    JobOption::parse(list, Code::NAMES)
+}
+
 /// The last valid value that Slurm passed on.
 pub fn given() -> Option<JobOption> {
     GIVEN.lock().ok()?.clone()
@@ -30,7 +35,7 @@ unsafe extern "C" fn received(_: c_int, value: *const c_char, on_node: c_int) ->
     contained(|| {
         // SAFETY: Slurm passes null or a string.
         let list = unsafe { value.as_ref().map(|first| CStr::from_ptr(first).to_string_lossy()) };
-        match list.unwrap_or_default().parse() {
+        match parse(&list.unwrap_or_default()) {
             Ok(option) => drop(GIVEN.lock().map(|mut given| given.replace(option))),
             Err(_) if on_node != 0 => {}
             Err(cause) => {

@@ -2,17 +2,18 @@
 //!
 //! Every hook returns success, whatever happens. Under `required`, a failing hook drains the node.
 
+mod describe;
+mod helper;
 mod job_option;
 mod job_script;
 mod log;
-mod recorder;
+mod signals;
 mod site;
 mod spank;
 mod srun;
 mod stepd;
 mod task;
 mod version;
-mod watcher;
 
 use std::{
     ffi::{c_char, c_int},
@@ -36,7 +37,11 @@ fn contained(hook: impl FnOnce()) {
 macro_rules! hooks {
     ($($name:ident => $hook:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(handle: spank_t, count: c_int, words: *const *const c_char) -> c_int {
+        unsafe extern "C" fn $name(
+            handle: spank_t,
+            count: c_int,
+            words: *const *const c_char,
+        ) -> c_int {
             // SAFETY: Slurm passes a live handle, and `count` strings from plugstack.conf.
             contained(|| $hook(&unsafe { Spank::new(handle, count, words) }));
             0
@@ -47,6 +52,7 @@ macro_rules! hooks {
 hooks! {
     slurm_spank_init => init;
     slurm_spank_init_post_opt => stepd::start;
+    slurm_spank_task_post_fork => stepd::task_forked;
     slurm_spank_task_init => task::check;
     slurm_spank_task_exit => stepd::task_ended;
     slurm_spank_exit => stepd::finish;
@@ -58,7 +64,7 @@ fn init(spank: &Spank) {
     job_option::register(spank);
     match spank.context() {
         Context::Srun => srun::select_mpi(spank),
-        Context::Stepd => stepd::note_container(spank),
+        Context::Stepd => describe::note_container(spank),
         Context::Other => {}
     }
 }

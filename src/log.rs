@@ -2,7 +2,7 @@
 
 use std::{ffi::CString, os::unix::net::UnixDatagram};
 
-use wire::text::printable;
+use wire::{state::JobFolder, step::Step, text::printable};
 
 use crate::spank::sys;
 
@@ -28,4 +28,14 @@ pub fn to_syslog(text: &str) {
         socket.set_nonblocking(true)?;
         socket.send_to(&packet, "/dev/log")
     });
+}
+
+/// Logs a fault of gpu-preflight's own that leaves the step without a recorder, once a job. Only root can.
+pub fn trouble(step: &Step, trouble: &str) {
+    if JobFolder::create(step.job, step.uid).is_ok_and(|folder| !folder.is_first_to("trouble")) {
+        return;
+    }
+    let line = format!("check-incomplete: job {} {trouble}", step.job);
+    to_slurmd(&line);
+    to_syslog(&line);
 }

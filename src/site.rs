@@ -1,39 +1,56 @@
-//! The plugstack line and the install that it points to.
+//! The plugstack line and the install that it points to. That may be on a file system that hangs,
+//! so only the child that is to run the binary looks at its path.
 
 use std::{
     env,
     ffi::{CStr, OsStr},
     os::unix::ffi::OsStrExt,
     path::PathBuf,
+    time::Duration,
 };
 
-use wire::{arguments::Arguments, checker, conf, trust};
+use wire::{
+    arguments::{self, Arguments},
+    child::{Failure, Program},
+    conf,
+};
 
 use crate::spank::Spank;
 
 pub struct Site {
     pub arguments: Arguments,
-    /// A binary that root may run.
+    /// The `gpu-preflight` binary.
     pub checker: PathBuf,
 }
 
 impl Site {
     /// `None` if the plugin is disabled.
-    pub fn load(spank: &Spank) -> Option<Result<Self, String>> {
-        let arguments = match Arguments::parse(&spank.words) {
-            Ok(arguments) if arguments.disabled => return None,
-            Ok(arguments) => arguments,
-            Err(cause) => return Some(Err(format!("plugstack.conf: {cause}"))),
+    pub fn load(spank: &Spank) -> Result<Option<Self>, String> {
+        let arguments = Arguments::parse(&spank.words).map_err(|cause| format!("plugstack.conf: {cause}"))?;
+        if arguments.disabled {
+            return Ok(None);
+        }
+        let checker = match &arguments.checker {
+            Some(checker) => checker.clone(),
+            None => arguments::checker_of(&own_path().unwrap_or_default()),
         };
-        let checker = arguments.checker.clone().unwrap_or_else(|| checker::of_plugin(&own_path().unwrap_or_default()));
-        Some(match trust::verify(&checker, &slurm_conf()) {
-            Ok(()) => Ok(Self { arguments, checker }),
-            Err(cause) => Err(format!("the checker {} was not run: {cause}", checker.display())),
-        })
+        Ok(Some(Self { arguments, checker }))
+    }
+
+    pub fn part(&self, name: &str) -> Program {
+        Program::part(&self.checker, name).only_if_trusted(&slurm_conf())
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.arguments.timeout
+    }
+
+    pub fn blame(&self, failure: &Failure) -> String {
+        format!("the checker {} {failure}", self.checker.display())
     }
 }
 
-/// slurmd exports this to the processes that it starts. The job's own `SLURM_CONF` is the user's to set.
+/// slurmd exports this to the processes that it starts. The job's own `SLURM_CONF` is the user's.
 pub fn slurm_conf() -> PathBuf {
     conf::locate(env::var_os("SLURM_CONF").map(PathBuf::from))
 }
@@ -44,10 +61,11 @@ pub fn slurm_bin() -> Option<PathBuf> {
 }
 
 fn own_path() -> Option<PathBuf> {
-    // SAFETY: all zeroes is a valid Dl_info, and dladdr leaves in it null or a string that the loader keeps.
+    // SAFETY: all zeroes is a valid Dl_info. dladdr leaves in it null, or a string of the loader's.
     unsafe {
         let mut found: libc::Dl_info = std::mem::zeroed();
         libc::dladdr(own_path as *const libc::c_void, &raw mut found);
-        found.dli_fname.as_ref().map(|first| OsStr::from_bytes(CStr::from_ptr(first).to_bytes()).into())
+        let name = CStr::from_ptr(found.dli_fname.as_ref()?);
+        Some(OsStr::from_bytes(name.to_bytes()).into())
     }
 }

@@ -25,6 +25,7 @@ pub enum Number {
     Job = sys::S_JOB_ID,
     Step = sys::S_JOB_STEPID,
     Uid = sys::S_JOB_UID,
+    Gid = sys::S_JOB_GID,
     NodeIndex = sys::S_JOB_NODEID,
     Tasks = sys::S_JOB_TOTAL_TASK_COUNT,
     LocalTasks = sys::S_JOB_LOCAL_TASK_COUNT,
@@ -51,6 +52,12 @@ unsafe fn strings<'a>(list: *const *const c_char, most: usize) -> impl Iterator<
     })
 }
 
+/// The value of `name` among `NAME=value` entries.
+pub fn value_in<'a>(environment: &'a [OsString], name: &str) -> Option<&'a OsStr> {
+    let mut entries = environment.iter().map(|entry| entry.as_bytes());
+    entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(OsStr::from_bytes)
+}
+
 impl Spank {
     /// # Safety
     /// The arguments are those of a hook that is still running.
@@ -73,6 +80,19 @@ impl Spank {
         let mut value = 0_u32;
         // SAFETY: each of these items is written through one pointer to 32 bits.
         (unsafe { sys::spank_get_item(self.handle, item as _, &raw mut value) } == 0).then_some(value)
+    }
+
+    /// The user's supplementary groups, from the job's credential.
+    pub fn groups(&self) -> Option<Vec<u32>> {
+        let mut list: *const libc::gid_t = ptr::null();
+        let mut count: c_int = 0;
+        // SAFETY: the item is written through these two pointers, and the list is copied at once.
+        unsafe {
+            if sys::spank_get_item(self.handle, sys::S_JOB_SUPPLEMENTARY_GIDS, &raw mut list, &raw mut count) != 0 {
+                return None;
+            }
+            Some((0..count.try_into().ok()?).map(|index| *list.add(index)).collect())
+        }
     }
 
     pub fn command(&self) -> Vec<OsString> {

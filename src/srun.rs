@@ -1,54 +1,96 @@
-//! In srun, as the user, before it reads its options: the only moment at which its `--mpi` can be chosen.
+//! In srun, as the user, before it reads its options: the only moment at which its `--mpi` can be
+//! chosen.
 
 use std::{
     env,
     ffi::{OsStr, OsString},
-    fs, io,
+    fs,
     os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    process,
 };
 
+use preflight_core::model::mpi::{CHOICE, Pmi, TYPE};
 use wire::{
-    checker,
-    exchange::{Reply, Request},
+    message::{SelectMpi, Text, Verdict},
+    option::Mode,
     step::Step,
 };
 
 use crate::{
-    log,
+    job_option, log, signals,
     site::{self, Site},
     spank::Spank,
 };
 
 pub fn select_mpi(spank: &Spank) {
     // A fault of the install is logged by the nodes, and is nothing that the user could mend.
-    let (Some(Ok(site)), Some(command)) = (Site::load(spank), command_line()) else { return };
-    let request = Request {
+    let Ok(Some(site)) = Site::load(spank) else { return };
+    let Some(command) = command_line() else { return };
+    if !could_change_anything(&site, &command) {
+        return;
+    }
+    let request = SelectMpi {
         step: Step {
             site_mode: site.arguments.mode,
             config: site.arguments.config.clone(),
-            slurm_conf: site::slurm_conf(),
+            slurm_conf: fetched_slurm_conf().unwrap_or_else(site::slurm_conf),
             slurm_bin: site::slurm_bin(),
             ..Step::default()
         },
-        timeout_ms: site.arguments.timeout.as_millis() as u64,
-        command,
-        environment: env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("="))).collect(),
-        ..Request::default()
+        command: Text::list(command),
+        environment: Text::list(env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")))),
     };
-    match checker::ask_part("selector", &site.checker, &request, site.arguments.timeout) {
-        Ok(reply) => apply(&reply),
-        Err(cause) => log::to_syslog(&format!("check-incomplete: srun's --mpi was left as it is: {cause}")),
+    let dialogue = site.part("selector").ask(&request, &[], site.timeout());
+    match dialogue.and_then(|mut dialogue| dialogue.receive()) {
+        Ok(verdict) => apply(&verdict),
+        Err(failure) => {
+            log::to_syslog(&format!("check-incomplete: srun's --mpi was left as it is: {}", site.blame(&failure)));
+        }
     }
 }
 
 /// Slurm gives plugins the arguments only after it has fixed the MPI type.
 fn command_line() -> Option<Vec<OsString>> {
     let bytes = fs::read("/proc/self/cmdline").ok()?;
-    Some(bytes.strip_suffix(b"\0")?.split(|byte| *byte == 0).map(|word| OsStr::from_bytes(word).to_owned()).collect())
+    let words = bytes.strip_suffix(b"\0")?.split(|byte| *byte == 0);
+    Some(words.map(|word| OsStr::from_bytes(word).to_owned()).collect())
 }
 
-fn apply(reply: &Reply) {
-    for (name, value) in &reply.edits {
+/// False only where that is plain without knowing srun's options.
+fn could_change_anything(site: &Site, command: &[OsString]) -> bool {
+    // What was chosen for an outer step may have to be taken back.
+    if env::var_os(CHOICE).is_some() {
+        return true;
+    }
+    let words: Vec<_> = command.iter().skip(1).map(|word| word.to_string_lossy()).collect();
+    let has_option = env::var_os(job_option::CARRIER).is_some() || words.iter().any(|word| word.starts_with("--gpu-p"));
+    if site.arguments.mode == Some(Mode::Off) && !has_option {
+        return false;
+    }
+    // From the first word without a dash, the words may be the program's.
+    let own_words = words.iter().take_while(|word| word.starts_with('-')).count();
+    let chosen = match words.iter().rposition(|word| word.starts_with("--mpi")) {
+        Some(last) if last < own_words => words[last].strip_prefix("--mpi=").map(str::to_owned),
+        Some(_) => None,
+        None => env::var(TYPE).ok(),
+    };
+    // The nodes are told of an explicit `none`, which they cannot tell from the default.
+    chosen.is_none_or(|kind| Pmi::of_type(&kind) == Some(Pmi::None))
+}
+
+/// On a login node without configuration files, srun keeps what the controller sent it in memory.
+fn fetched_slurm_conf() -> Option<PathBuf> {
+    for entry in fs::read_dir("/proc/self/fd").ok()?.flatten() {
+        if fs::read_link(entry.path()).is_ok_and(|target| target == *"/memfd:slurm.conf (deleted)") {
+            return Some(format!("/proc/{}/fd/{}", process::id(), entry.file_name().display()).into());
+        }
+    }
+    None
+}
+
+fn apply(verdict: &Verdict) {
+    for (name, value) in &verdict.edits {
         // SAFETY: srun edits its environment from this thread at this stage too, so no other reads it.
         unsafe {
             match value {
@@ -57,7 +99,7 @@ fn apply(reply: &Reply) {
             }
         }
     }
-    for message in &reply.messages {
-        let _ = nix::unistd::write(io::stderr(), message.text.as_bytes());
+    for message in &verdict.messages {
+        signals::print_without_sigpipe(&message.text);
     }
 }

@@ -1,10 +1,9 @@
-//! In slurmstepd, as root: what is set up before a step's tasks are forked, and taken down after them.
+//! In slurmstepd, as root: what is set up before a step's tasks start, and taken down after them.
+#![forbid(unsafe_code)]
 
 use std::{
-    env,
-    ffi::OsString,
     fs,
-    os::unix::ffi::OsStrExt,
+    path::PathBuf,
     sync::{
         OnceLock,
         atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
@@ -12,171 +11,113 @@ use std::{
 };
 
 use wire::{
-    cgroup,
-    claims::Claims,
+    message::{StartStep, Started},
     option::Mode,
     state::JobFolder,
-    step::{Step, StepId},
-    text::printable,
+    step::Step,
 };
 
 use crate::{
-    job_option, log,
-    recorder::Recorder,
-    site::{self, Site},
+    describe,
+    helper::Helper,
+    log,
+    site::Site,
     spank::{Context, Number, Spank},
-    watcher::Watcher,
 };
 
-/// Claimed by the first task whose report leads to an annotation.
-pub const ANNOTATION_PENDING: &str = "annotation pending";
-
-/// Each task inherits this across its fork. It holds no lock that another thread could have left taken.
+/// Each task inherits this across its fork. It holds no lock that another thread could have taken.
 pub struct Running {
     pub step: Step,
     pub site: Site,
-    pub step_claims: Claims,
-    pub job_claims: Claims,
-    pub recorder: Option<Recorder>,
-    pub watcher: Option<Watcher>,
+    pub helper: Helper,
+    /// The mounts that the inspector sees.
+    pub mount_namespace: Option<PathBuf>,
 }
 
 pub static RUNNING: OnceLock<Running> = OnceLock::new();
-static IN_CONTAINER: AtomicBool = AtomicBool::new(false);
+static HELPER_IS_UP: AtomicBool = AtomicBool::new(false);
+static TASKS_FORKED: AtomicU32 = AtomicU32::new(0);
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
 
-/// Must run before options are processed, which strips pyxis's from the environment.
-pub fn note_container(spank: &Spank) {
-    const SIGNS: [&str; 5] = [
-        "_SLURM_SPANK_OPTION_pyxis_container_image=",
-        "_SLURM_SPANK_OPTION_pyxis_container_name=",
-        "PYXIS_CONTAINER_IMAGE=",
-        "PYXIS_CONTAINER_NAME=",
-        "SLURM_CONTAINER=",
-    ];
-    let is_sign = |entry: &OsString| {
-        let entry = entry.as_bytes().strip_prefix(b"SLURM_SPANK_").unwrap_or(entry.as_bytes());
-        SIGNS.iter().any(|sign| entry.starts_with(sign.as_bytes()))
-    };
-    IN_CONTAINER.store(spank.environment().iter().any(is_sign), SeqCst);
+pub fn mount_namespace() -> Option<PathBuf> {
+    fs::read_link("/proc/self/ns/mnt").ok()
 }
 
 pub fn start(spank: &Spank) {
     if spank.context() != Context::Stepd {
         return;
     }
-    let (Some(mut step), Some(site)) = (describe(spank), Site::load(spank)) else { return };
-    if let Ok(site) = &site {
-        step.site_mode = site.arguments.mode;
-        step.config = site.arguments.config.clone();
-    }
+    let Some(mut step) = describe::step(spank) else { return };
+    let site = match Site::load(spank) {
+        Ok(Some(site)) => site,
+        Ok(None) => return,
+        Err(cause) => return log::trouble(&step, &format!("not checked: {cause}")),
+    };
+    step.site_mode = site.arguments.mode;
+    step.config = site.arguments.config.clone();
     if step.site_mode == Some(Mode::Off) && step.option.is_none() {
         return;
     }
-
-    let Ok(step_claims) = Claims::anonymous() else { return };
-    let folder = JobFolder::create(step.job, step.uid);
-    // With /run full or read-only, what is done once a job is done once a step.
-    let job_claims = folder.as_ref().ok().and_then(|folder| folder.claims().ok()).unwrap_or(step_claims);
-    let site = match site {
-        Ok(site) => site,
-        Err(cause) => return log_trouble(&step, job_claims, None, &format!("not checked: {cause}")),
+    let (Some(gid), Some(groups)) = (spank.number(Number::Gid), spank.groups()) else {
+        return log::trouble(&step, "not checked: Slurm did not name the user's groups");
     };
-    let _ = folder.and_then(|folder| folder.save_step(&step));
-    let recorder = Recorder::start(&site.checker, &step)
-        .inspect_err(|cause| log_trouble(&step, job_claims, None, &format!("not recorded: {cause}")))
-        .ok();
-    let watcher = Watcher::prepare(&step);
-    let _ = RUNNING.set(Running { step, site, step_claims, job_claims, recorder, watcher });
+
+    let saved = JobFolder::create(step.job, step.uid).and_then(|folder| folder.save_step(&step));
+    let request = StartStep { step, gid, groups, folder_fault: saved.err().map(|error| error.to_string()) };
+    match Helper::start(&site, &request) {
+        Ok(helper) => {
+            let _ = RUNNING.set(Running { step: request.step, site, helper, mount_namespace: mount_namespace() });
+        }
+        Err(failure) => {
+            log::trouble(&request.step, &format!("not checked: {}", site.blame(&failure)));
+            remove_step_file(&request.step);
+        }
+    }
 }
 
-/// Logs a fault of gpu-preflight's own, once a job: as a record if the recorder is up, and as a plain line if not.
-pub fn log_trouble(step: &Step, job_claims: Claims, recorder: Option<&Recorder>, trouble: &str) {
-    if !job_claims.claim("trouble") {
+/// The tasks are still held here, and would have to wait for the inspector anyway.
+pub fn task_forked(_: &Spank) {
+    let Some(Running { step, site, helper, .. }) = RUNNING.get() else { return };
+    if TASKS_FORKED.fetch_add(1, SeqCst) > 0 {
         return;
     }
-    let line = format!("check-incomplete: job {} {trouble}", step.job);
-    log::to_slurmd(&line);
-    let report =
-        serde_json::json!({ "stage": "task", "findings": [{ "code": "check-incomplete", "message": trouble }] });
-    if !recorder.is_some_and(|recorder| recorder.is_ready() && recorder.send(&report.to_string())) {
-        log::to_syslog(&line);
+    match helper.await_start(site.timeout()) {
+        Ok(Started::Ready) => HELPER_IS_UP.store(true, SeqCst),
+        Ok(Started::Off) => {}
+        Ok(Started::Unchecked(cause)) => log::trouble(step, &format!("not checked: {cause}")),
+        Err(failure) => log::trouble(step, &format!("not checked: {}", site.blame(&failure))),
     }
 }
 
-/// The `exit` hook would be too late to wait in: by then srun has ended the job, which can take no annotation.
+/// The `exit` hook would be too late to wait in: by then srun has ended the job, which can take no
+/// annotation.
 pub fn task_ended(spank: &Spank) {
-    let is_last = Some(TASKS_ENDED.fetch_add(1, SeqCst) + 1) == spank.number(Number::LocalTasks);
-    if let Some(Running { recorder, watcher, step_claims, .. }) = RUNNING.get().filter(|_| is_last) {
-        watcher.iter().for_each(Watcher::finish);
-        recorder.iter().for_each(|recorder| recorder.finish(step_claims.is_claimed(ANNOTATION_PENDING)));
+    let ended = TASKS_ENDED.fetch_add(1, SeqCst) + 1;
+    if Some(ended) == spank.number(Number::LocalTasks) {
+        end_helper();
     }
 }
 
 pub fn finish(_: &Spank) {
-    if let Some(Running { step, .. }) = RUNNING.get() {
-        let _ = fs::remove_file(JobFolder::of(step.job, step.uid).step_file(step.id));
+    // Tasks that failed to launch have had no `task_exit`.
+    end_helper();
+    if let Some(running) = RUNNING.get() {
+        remove_step_file(&running.step);
     }
 }
 
-fn describe(spank: &Spank) -> Option<Step> {
-    let id = StepId::from_slurm(spank.number(Number::Step)?)?;
-    let (job, uid) = (spank.number(Number::Job)?, spank.number(Number::Uid)?);
-    let folder = JobFolder::of(job, uid);
-    let environment = spank.environment();
-    let variable = |name: &str| {
-        let mut entries = environment.iter().map(|entry| entry.as_bytes());
-        let value = entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-        Some(printable(&String::from_utf8_lossy(value), 4096))
-    };
-    let carried = variable(job_option::CARRIER);
-    let in_srun = matches!(id, StepId::Srun(_));
-    let (partition, is_heterogeneous) = match folder.load_job() {
-        Some(from_prolog) => (from_prolog.partition, from_prolog.leader.is_some()),
-        // slurmstepd writes a batch step's partition itself. Any other step's is what srun sent.
-        None if id == StepId::Batch => (variable("SLURM_JOB_PARTITION"), variable("SLURM_HET_SIZE").is_some()),
-        None => {
-            (folder.load_step(StepId::Batch).and_then(|batch| batch.partition), variable("SLURM_HET_SIZE").is_some())
-        }
-    };
-    let gpus = variable(id.gpu_variable());
-    Some(Step {
-        job,
-        id,
-        array: array(spank, id, &folder),
-        uid,
-        node: env::var("SLURMD_NODENAME").unwrap_or_default(),
-        node_index: spank.number(Number::NodeIndex).filter(|_| in_srun).unwrap_or(0),
-        // The components of a heterogeneous step are one MPI job, and only the variable counts them all.
-        tasks: spank
-            .number(Number::Tasks)
-            .max(variable("SLURM_STEP_NUM_TASKS").and_then(|count| count.parse().ok()))
-            .filter(|_| in_srun)
-            .unwrap_or(1),
-        leader: if is_heterogeneous { variable("SLURM_JOB_ID").and_then(|job| job.parse().ok()) } else { None },
-        partition: partition.map(|name| printable(&name, 100)),
-        cgroup: cgroup::job_of(&fs::read_to_string("/proc/self/cgroup").unwrap_or_default()),
-        shared: variable("SLURM_SHARDS_ON_NODE").is_some()
-            || (gpus.is_some() && variable("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE").is_some()),
-        gpus,
-        mask: variable("CUDA_VISIBLE_DEVICES"),
-        container: IN_CONTAINER.load(SeqCst),
-        // Before 23.11, `sbatch --export=NONE` keeps only the carrier.
-        option: job_option::given().or_else(|| carried.as_ref()?.parse().ok()),
-        option_inherited: in_srun && carried.is_some(),
-        slurm_conf: site::slurm_conf(),
-        slurm_bin: site::slurm_bin(),
-        ..Step::default()
-    })
+fn end_helper() {
+    let Some(Running { step, helper, .. }) = RUNNING.get() else { return };
+    if !HELPER_IS_UP.swap(false, SeqCst) {
+        return;
+    }
+    // The inspector goes first, since it may have a last report.
+    helper.end_inspector();
+    if !helper.end_recorder() {
+        log::trouble(step, "not recorded: the recorder ended before the step");
+    }
 }
 
-/// Only a batch step has its array from the controller. For any other, slurmstepd copies variables that a job
-/// submitted from an array's task has inherited.
-fn array(spank: &Spank, id: StepId, folder: &JobFolder) -> Option<(u32, u32)> {
-    const NOT_IN_ARRAY: u32 = 0xffff_fffe;
-    if id != StepId::Batch {
-        return folder.load_step(StepId::Batch)?.array;
-    }
-    let (array, task) = (spank.number(Number::Array)?, spank.number(Number::ArrayTask)?);
-    ((1..NOT_IN_ARRAY).contains(&array) && task < NOT_IN_ARRAY).then_some((array, task))
+fn remove_step_file(step: &Step) {
+    let _ = fs::remove_file(JobFolder::of(step.job, step.uid).step_file(step.id));
 }

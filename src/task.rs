@@ -1,102 +1,149 @@
 //! In each task, as the user, just before its program starts: the cgroup and the PMI are final here.
 
 use std::{
-    io, mem,
-    os::fd::{AsFd, OwnedFd},
-    ptr,
+    ffi::{OsStr, OsString},
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::OpenOptionsExt,
+    },
+    process,
+    time::Instant,
 };
 
 use wire::{
-    checker,
-    exchange::{Once, Reply, Request},
+    cuda,
+    message::{Answer, Attachment, Deadline, Question, Text, ToInspector, ToRecorder, Verdict},
+    observation::Observation,
+    pmi,
+    protocol::{self, Stream},
 };
 
 use crate::{
-    log,
-    spank::{Number, Spank},
-    stepd::{self, ANNOTATION_PENDING, RUNNING, Running},
+    signals,
+    spank::{Number, Spank, value_in},
+    stepd::{self, RUNNING, Running},
 };
 
 pub fn check(spank: &Spank) {
-    let Some(running @ Running { step, site, .. }) = RUNNING.get() else { return };
-    let local_task = spank.number(Number::LocalTask).unwrap_or(0);
-    let for_watcher = for_watcher(running).filter(|_| local_task == 0);
-    let request = Request {
-        step: step.clone(),
-        local_task,
-        task_prolog: false,
-        run: None,
-        may_watch: for_watcher.is_some(),
-        timeout_ms: site.arguments.timeout.as_millis() as u64,
-        command: spank.command(),
-        environment: spank.environment(),
+    let Some(running) = RUNNING.get() else { return };
+    let environment = spank.environment();
+    let (verdict, signals) = signals::while_waiting(|| obtain_verdict(spank, running, &environment));
+    if !signals.is_empty() {
+        let request = ToInspector::Redeliver { pid: process::id() as i32, signals };
+        let _ = running.helper.inspector.send(&request, Instant::now());
+    }
+    let verdict = match verdict {
+        Ok(verdict) => verdict,
+        Err(cause) => return report_trouble(running, &format!("not checked: {cause}")),
     };
-    match cancellable(|| checker::ask_with(&site.checker, &request, for_watcher.unwrap_or_default())) {
-        Ok(reply) if reply.stop => stop(running, &reply),
-        Ok(reply) => match reply.edits.iter().find(|(name, value)| !spank.edit(name, value.as_deref())) {
-            None => tell(running, &reply),
-            Some((name, _)) => trouble(running, &format!("not repaired: Slurm refused a change to {name}")),
-        },
-        Err(cause) => trouble(running, &format!("not checked: {cause}")),
+    if let Err(name) = apply(spank, &verdict, &environment) {
+        return report_trouble(running, &format!("not repaired: Slurm refused a change to {name}"));
+    }
+
+    if let Some(report) = verdict.report {
+        tell_recorder(running, &ToRecorder::Report(report.text));
+    }
+    let text: String = verdict.messages.into_iter().map(|message| message.text).collect();
+    signals::print_without_sigpipe(&text);
+    if verdict.stop {
+        // Only a task that has spoken has the step cancelled, so that the cause is not cut off.
+        if !text.is_empty() {
+            tell_recorder(running, &ToRecorder::Stopped);
+        }
+        // Slurm ignores an `optional` plugin's return value. A failed task drains nothing.
+        // SAFETY: _exit runs none of the exit handlers that this fork of slurmstepd has inherited.
+        unsafe { libc::_exit(1) }
     }
 }
 
-/// Lets a signal that arrives during `wait` act as it would on the program. On Slurm 24.11 the task still has
-/// slurmstepd's handlers here, which would swallow a cancellation and let the program start.
-fn cancellable<T>(wait: impl FnOnce() -> T) -> T {
-    // SAFETY: all zeroes is the default action, which needs no handler, and what is put back is what was there.
-    unsafe {
-        let default: libc::sigaction = mem::zeroed();
-        let handled = (1..32).filter_map(|signal| {
-            let mut action = default;
-            libc::sigaction(signal, ptr::null(), &raw mut action);
-            (![libc::SIG_DFL, libc::SIG_IGN].contains(&action.sa_sigaction)).then_some((signal, action))
-        });
-        let handled: Vec<_> = handled.collect();
-        handled.iter().for_each(|(signal, _)| _ = libc::sigaction(*signal, &default, ptr::null_mut()));
-        let result = wait();
-        handled.iter().for_each(|(signal, action)| _ = libc::sigaction(*signal, action, ptr::null_mut()));
-        result
-    }
-}
-
-/// The socket that tells it of the step's end, and where it speaks.
-fn for_watcher(running: &Running) -> Option<Vec<OwnedFd>> {
-    [running.watcher.as_ref()?.far_end()?, io::stderr().as_fd()]
-        .iter()
-        .map(|end| end.try_clone_to_owned().ok())
-        .collect()
-}
-
-fn trouble(running: &Running, trouble: &str) {
-    stepd::log_trouble(&running.step, running.job_claims, running.recorder.as_ref(), trouble);
-}
-
-/// Prints and reports whatever no other task of the step has.
-fn tell(running: &Running, reply: &Reply) {
-    let is_first = |once: &&Once| if once.per_job { running.job_claims } else { running.step_claims }.claim(&once.key);
-    if let (Some(report), Some(recorder)) = (reply.report.as_ref().filter(is_first), &running.recorder)
-        && recorder.send(&report.text)
-        && reply.annotates
-    {
-        running.step_claims.claim(ANNOTATION_PENDING);
-    }
-    let text: String = reply.messages.iter().filter(is_first).map(|message| message.text.as_str()).collect();
-    if !text.is_empty() {
-        // One write, so that the lines of different nodes do not mix.
-        let _ = nix::unistd::write(io::stderr(), text.as_bytes());
-    }
-}
-
-/// Exits, because Slurm ignores an `optional` plugin's return value. A failed task drains nothing.
-fn stop(running: &Running, reply: &Reply) -> ! {
-    // The task that speaks is the one that cancels, so that it cannot be killed before it has spoken.
-    if running.step_claims.claim("stop") {
-        tell(running, reply);
-        if let Err(cause) = checker::cancel_peers(&running.step) {
-            log::to_slurmd(&format!("the step's other tasks were not stopped: {cause}"));
+fn obtain_verdict(spank: &Spank, running: &Running, environment: &[OsString]) -> Result<Verdict, String> {
+    let limit = running.site.timeout();
+    let mut question = Question {
+        local_task: spank.number(Number::LocalTask).unwrap_or(0),
+        pid: process::id(),
+        command: Text::list(spank.command()),
+        environment: Text::list(environment.to_vec()),
+        observation: Observation::make(environment),
+        trial: None,
+        deadline: Deadline::after(limit),
+    };
+    loop {
+        match ask(running, &question) {
+            Ok(Answer::Verdict(verdict)) => return Ok(verdict),
+            Ok(Answer::TryCuda(environment)) if question.trial.is_none() => {
+                question.trial = Some(cuda::list_devices(&running.site.checker, &environment, cuda::PATIENCE));
+                question.deadline = Deadline::after(limit);
+            }
+            Ok(Answer::TryCuda(_)) => return Err("the inspector asked for a second trial".to_owned()),
+            Ok(Answer::Unchecked(cause)) => return Err(cause),
+            Err(protocol::Error::TimedOut) => {
+                return Err(format!("the inspector timed out after {} ms", limit.as_millis()));
+            }
+            Err(protocol::Error::Closed) => return Err("the inspector has ended".to_owned()),
+            Err(error) => return Err(format!("the inspector gave an invalid reply: {error}")),
         }
     }
-    // SAFETY: _exit runs none of the exit handlers that this fork of slurmstepd has inherited.
-    unsafe { libc::_exit(1) }
+}
+
+fn ask(running: &Running, question: &Question) -> Result<Answer, protocol::Error> {
+    let deadline = question.deadline.instant();
+    let (ours, theirs) = Stream::pair()?;
+    let bytes = protocol::encode(question)?;
+    let mut unsent = bytes.as_slice();
+    // As much as fits goes first, so that the inspector does not wait for a task that has no core.
+    let _ = ours.send_bytes(&mut unsent, Instant::now());
+
+    let (kinds, attached): (Vec<Attachment>, Vec<OwnedFd>) = attachments(running, question)?.into_iter().unzip();
+    let mut descriptors = vec![theirs.as_fd()];
+    descriptors.extend(attached.iter().map(AsFd::as_fd));
+    running.helper.inspector.send_with(&ToInspector::Ask(kinds), &descriptors, deadline)?;
+    drop(theirs);
+
+    ours.send_bytes(&mut unsent, deadline)?;
+    ours.receive(deadline)
+}
+
+fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attachment, OwnedFd)>> {
+    let mut attachments = Vec::new();
+    if stepd::mount_namespace() != running.mount_namespace {
+        let root = File::options().read(true).custom_flags(libc::O_PATH).open("/")?;
+        attachments.push((Attachment::Root, root.into()));
+    }
+    if question.local_task > 0 {
+        return Ok(attachments);
+    }
+    let has_terminal = question.observation.has_terminal;
+    if running.step.gpus.is_some() || has_terminal {
+        attachments.push((Attachment::Stderr, io::stderr().as_fd().try_clone_to_owned()?));
+    }
+    if has_terminal && let Some(socket) = pmi::socket_in(&question.environment) {
+        attachments.push((Attachment::PmiSocket, socket));
+    }
+    Ok(attachments)
+}
+
+/// Makes all the edits or none. The error is the variable that Slurm refused.
+fn apply<'a>(spank: &Spank, verdict: &'a Verdict, original: &[OsString]) -> Result<(), &'a str> {
+    for (done, (name, value)) in verdict.edits.iter().enumerate() {
+        if spank.edit(name, value.as_deref().map(OsStr::new)) {
+            continue;
+        }
+        for (name, _) in &verdict.edits[..done] {
+            spank.edit(name, value_in(original, name));
+        }
+        return Err(name);
+    }
+    Ok(())
+}
+
+fn tell_recorder(running: &Running, message: &ToRecorder) {
+    let _ = running.helper.recorder.send(message, Instant::now());
+}
+
+/// The recorder logs each cause once. If the helper never got ready, slurmstepd has logged why.
+fn report_trouble(running: &Running, trouble: &str) {
+    let report = serde_json::json!({ "findings": [{ "code": "check-incomplete", "message": trouble }] });
+    tell_recorder(running, &ToRecorder::Report(report.to_string()));
 }

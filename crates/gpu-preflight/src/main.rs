@@ -1,27 +1,28 @@
 //! The gpu-preflight command, and the parts that the plugin starts.
-//!
-//! All of them run one pipeline: `gather` facts, run the `checks`, apply the `policy`, and `output` the result.
 
-mod checks;
+mod audit;
 mod commands;
-mod gather;
-mod model;
-mod output;
-mod pipeline;
-mod policy;
+mod parts;
 #[cfg(test)]
 mod properties;
+mod report;
+mod selftest;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
-// The unwinder, linked in so that each task's start loads one library less.
+// The unwinder, linked in so that each step's start loads one library less.
 #[cfg(target_env = "gnu")]
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
 unsafe extern "C" {}
 
 fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
-    // SAFETY: no other thread exists yet. Each would otherwise map an arena of its own, for a few allocations.
+    // SAFETY: no other thread exists yet. Each would map an arena of its own, for a few allocations.
     let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
-    commands::run()
+    let words: Vec<_> = env::args_os().skip(1).collect();
+    // The parts are no commands for people, and every step's start pays for what comes before them.
+    match words.as_slice() {
+        [part, name, rest @ ..] if part == "part" => commands::exit_code(parts::run(name, rest)),
+        _ => commands::exit_code(commands::run()),
+    }
 }

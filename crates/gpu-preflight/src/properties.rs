@@ -1,41 +1,30 @@
-//! Properties of the parsers and of the repairs, on seeded random input.
+//! Properties of the parsers, on seeded random input.
 
 use std::{fs, path::Path};
 
 use proptest::{
     collection::vec,
     prelude::*,
-    sample::{Index, select, subsequence},
+    sample::{Index, select},
     test_runner::{Config as Runner, RngSeed},
 };
-use wire::{code::Code, conf};
+use preflight_core::code::Code;
+use wire::conf;
 
-use crate::{
-    checks::testing::Node,
-    gather::{
-        elf::Elf,
-        gres, hostlist, ld_cache,
-        logs::{Item, line},
-    },
-    model::{
-        config::Config,
-        devices::Access,
-        finding::Finding,
-        mask::{self, Mask},
-        record::{Record, Report},
-    },
-    policy::Policy,
-};
+use inspect::elf::Elf;
+use host::gres;
+use host::hostlist;
+use inspect::ld_cache;
+use crate::report::logs::Item;
+use crate::report::logs::line;
+use preflight_core::model::finding::Finding;
+use preflight_core::model::record::Record;
+use preflight_core::model::record::Report;
 
-const SELECTS_NOTHING: &str = "9";
 
 /// Text made of `pieces`, which reaches deeper into a parser than random characters do.
 fn made_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
     vec(select(pieces), 0..14).prop_map(|pieces| pieces.concat())
-}
-
-fn masks() -> impl Strategy<Value = String> {
-    made_of(&["0", "1", "2", "3", "9", ",", ",", ",", " ", "-", "GPU-", "GPU-1", "GPU-2abc", "é", "\""])
 }
 
 /// `bytes`, cut short or not, with a few of them changed.
@@ -63,47 +52,6 @@ proptest! {
     #![proptest_config(Runner { cases: 500, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Runner::default() })]
 
     #[test]
-    fn a_mask_selects_each_gpu_at_most_once_and_none_that_is_absent(text in masks(), count in 0..6_usize) {
-        if let Mask::Indexes(indexes) = Mask::parse(&text) {
-            let mut selected = mask::select(&indexes, count);
-            selected.sort_unstable();
-            prop_assert!(selected.is_sorted_by(|a, b| a < b) && selected.iter().all(|at| *at < count));
-        }
-    }
-
-    #[test]
-    fn a_repaired_mask_selects_exactly_the_tasks_gpus(
-        listed in subsequence(vec![0, 1, 2, 3], 1..=4).prop_shuffle(),
-        chosen in subsequence(vec![0_u32, 1, 2, 3], 1..=3),
-        in_pci_order in Just(vec![0, 1, 2, 3]).prop_shuffle(),
-        confined: bool,
-        mixed: bool,
-        text in proptest::option::of(prop_oneof![4 => masks(), 1 => Just(SELECTS_NOTHING.to_owned())]),
-    ) {
-        let indexes: Vec<u32> = chosen.into_iter().filter(|index| (*index as usize) < listed.len()).collect();
-        prop_assume!(!indexes.is_empty());
-        let mut own: Vec<u32> = indexes.iter().map(|index| listed[*index as usize]).collect();
-        let denied: Vec<u32> = listed.iter().copied().filter(|minor| confined && !own.contains(minor)).collect();
-        let mut node = Node::unconfined(&own).listing(&listed).numbered(&indexes, &indexes).access(&denied, Access::DeniedByCgroup);
-        for (place, minor) in in_pci_order.iter().enumerate() {
-            node = node.card(place, |card| (card.minor, card.model) = (*minor, Some(format!("{}", mixed && place == 0))));
-        }
-        let facts = text.iter().fold(node, |node, text| node.mask(text)).setup(|setup| setup.confined = confined).facts();
-
-        let edits = Policy::new(Config::default(), None).decide(&facts, true).edits;
-        let repair = edits.iter().find(|(name, _)| *name == mask::VARIABLE);
-        prop_assert!(repair.is_some() || text.as_deref() != Some(SELECTS_NOTHING));
-        if let Some((_, Some(repaired))) = repair {
-            let visible: Vec<u32> = in_pci_order.into_iter().filter(|minor| !denied.contains(minor)).collect();
-            let mut selected: Vec<u32> = repaired.split(',').map(|index| visible[index.parse::<usize>().unwrap()]).collect();
-            prop_assert!(selected.len() == visible.len() || edits.contains(&(mask::ORDER, Some(mask::PCI_ORDER.into()))));
-            selected.sort_unstable();
-            own.sort_unstable();
-            prop_assert_eq!(selected, own);
-        }
-    }
-
-    #[test]
     fn a_host_list_contains_just_what_it_expands_to(
         list in made_of(&["n", "gpu", "[1-3]", "[08-11]", "[0,7]", "0", ",", "[", "]", "-"]),
         other in made_of(&["n", "gpu", "0", "1", "8"]),
@@ -118,7 +66,7 @@ proptest! {
     fn any_gres_conf_gives_an_error_or_no_more_gpus_than_slurm_conf_declares(text in made_of(&[
         "\nName=gpu ", "\nNodeName=n[1-2] Name=GPU ", "File=/dev/nvidia", "MultipleFiles=", "[0-3] ", "1 ", "Type=a ", "\\\n", "#", "\"", "=", "[", "\\",
     ])) {
-        let read = |text: &str| conf::Conf(conf::lines(Path::new("conf"), text));
+        let read = |text: &str| conf::Conf(conf::lines(Path::new("conf"), text).collect());
         match gres::list(&read("GresTypes=gpu\nNodeName=n1 Gres=gpu:3"), &read(&text), "n1") {
             Ok(gres) => prop_assert!(gres.entries.len() <= 3),
             Err(cause) => prop_assert!(cause.starts_with("conf:"), "{}", cause),

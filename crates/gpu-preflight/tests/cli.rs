@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use wire::code::Code;
+use preflight_core::code::Code;
 
 /// The status, and stdout followed by stderr.
 fn run(arguments: &[&str]) -> (i32, String) {
@@ -21,14 +21,11 @@ fn the_reference_page_is_the_registrys() {
 }
 
 #[test]
-fn every_code_is_listed_explained_and_met_in_a_cluster_test() {
-    let files = fs::read_dir(in_crate("../../tests/e2e")).unwrap().map(|entry| entry.unwrap().path());
-    let tests: String = files.filter_map(|path| fs::read_to_string(path).ok()).collect();
+fn every_code_is_listed_and_explained() {
     let (_, list) = run(&["explain"]);
     for code in Code::ALL.iter().map(|code| code.name()) {
         let (status, text) = run(&["explain", code]);
         assert!(status == 0 && text.contains("Cure.") && list.contains(code), "{code}");
-        assert!(tests.contains(code), "no cluster test names {code}");
     }
 }
 

@@ -1,7 +1,10 @@
 //! The words after the plugin's path in plugstack.conf.
 #![forbid(unsafe_code)]
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use crate::{option::Mode, text};
 
@@ -42,6 +45,17 @@ impl Arguments {
         }
         Ok(arguments)
     }
+}
+
+/// The binary beside `plugin`, as in a build folder, or else in the `bin` of the same prefix. Only the folder that
+/// Slurm has just loaded the plugin from is looked at.
+pub fn checker_of(plugin: &Path) -> PathBuf {
+    let beside = plugin.with_file_name("gpu-preflight");
+    if beside.is_absolute() && beside.is_file() {
+        return beside;
+    }
+    let lib = plugin.ancestors().find(|folder| folder.ends_with("lib") || folder.ends_with("lib64"));
+    lib.and_then(Path::parent).unwrap_or(Path::new("/usr")).join("bin/gpu-preflight")
 }
 
 fn absolute(word: &str, path: &str) -> Result<PathBuf, String> {

@@ -2,41 +2,77 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    fs::{self, File},
+    fs, io,
     path::{Path, PathBuf},
 };
 
+use nix::unistd::Pid;
+
+use crate::step::StepId;
+
 const MOUNT: &str = "/sys/fs/cgroup";
+
+/// The controllers and the path in a line of /proc/PID/cgroup.
+fn hierarchy(line: &str) -> Option<(&str, &Path)> {
+    let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+    Some((controllers, Path::new(path)))
+}
+
+/// The innermost folder of `path` whose name starts so.
+fn folder_named<'a>(path: &'a Path, prefix: &str) -> Option<&'a Path> {
+    path.ancestors().find(|folder| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)))
+}
 
 /// For each hierarchy in which `proc_cgroup`, the text of /proc/PID/cgroup, puts a process inside a job, the
 /// nearest cgroup outside it that can hold processes.
-pub fn outside_job(proc_cgroup: &str) -> Vec<PathBuf> {
-    let outside = |line: &str| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-        let named = |prefix: &str| {
-            let mut ancestors = Path::new(path).ancestors();
-            ancestors.find(|folder| folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix)))
-        };
-        Some(if controllers.is_empty() {
+fn outside_job(proc_cgroup: &str) -> Vec<PathBuf> {
+    let outside = |(controllers, path): (&str, &Path)| {
+        let folder = if controllers.is_empty() {
             // SCOPE/JOB/step_N/slurm, and slurmstepd's own idle process is in SCOPE/system.
-            Path::new(MOUNT).join(named("step_")?.parent()?.with_file_name("system"))
+            folder_named(path, "step_")?.parent()?.with_file_name("system")
         } else {
             // slurm[_NODE]/uid_U/job_J/...
-            Path::new(MOUNT).join(controllers).join(named("uid_")?.parent()?.parent()?)
-        })
+            folder_named(path, "uid_")?.parent()?.parent()?.to_owned()
+        };
+        Some(Path::new(MOUNT).join(controllers).join(folder))
     };
-    proc_cgroup.lines().filter_map(outside).collect()
+    proc_cgroup.lines().filter_map(hierarchy).filter_map(outside).collect()
 }
 
-/// The `cgroup.procs` files through which a child of this process leaves the job. Left inside, a stuck child would
-/// drain the node on Slurm 26.05 with cgroup v2, so it is better not started than started without these.
-pub fn ways_out() -> Result<Vec<File>, String> {
-    let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let open = |path: &Path| {
-        let file = File::options().write(true).open(path);
-        file.map_err(|error| format!("there is no way out of the job's cgroup: {}: {error}", path.display()))
-    };
-    outside_job(&own).iter().map(|folder| open(&folder.join("cgroup.procs"))).collect()
+/// Moves a process out of any job's cgroups. Only root can.
+pub fn take_out_of_job(pid: Pid) -> io::Result<()> {
+    for folder in outside_job(&fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()) {
+        let path = folder.join("cgroup.procs");
+        let moved = fs::write(&path, pid.to_string());
+        moved.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+    }
+    Ok(())
+}
+
+/// The folders that hold the processes of the step `id`, from slurmstepd's own /proc/PID/cgroup.
+pub fn folders_of_step(proc_cgroup: &str, id: StepId) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for (controllers, path) in proc_cgroup.lines().filter_map(hierarchy) {
+        let folder = match (folder_named(path, "step_"), folder_named(path, "job_")) {
+            (Some(step), _) => step.to_owned(),
+            // In v1's freezer, slurmstepd keeps itself above the step.
+            (None, Some(job)) => job.join(format!("step_{id}")),
+            (None, None) => continue,
+        };
+        folders.push(Path::new(MOUNT).join(controllers).join(folder));
+    }
+    folders
+}
+
+/// The `cgroup.procs` of `folder` and of all the cgroups inside it.
+pub fn process_lists(folder: &Path) -> Vec<PathBuf> {
+    let mut lists = vec![folder.join("cgroup.procs")];
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            lists.extend(process_lists(&entry.path()));
+        }
+    }
+    lists
 }
 
 /// The name of the job's cgroup that `proc_cgroup` puts a process in: `job_N`, or from 26.05 an opaque id.
@@ -74,6 +110,7 @@ mod tests {
                    3:devices:/system.slice/slurmd.service\n1:name=systemd:/system.slice/slurmd.service\n0::/\n";
         assert_eq!(job_of(own).unwrap(), "job_1");
         assert_eq!(step_of(own), Some(("job_1", "0")));
+        assert_eq!(folders_of_step(own, StepId::Srun(0))[0], Path::new("/sys/fs/cgroup/freezer/slurm_gpu01/uid_7/job_1/step_0"));
         assert_eq!(step_of("0::/user.slice/user-7.slice/session-3.scope\n"), None);
         assert_eq!(outside_job(own), ["/sys/fs/cgroup/freezer", "/sys/fs/cgroup/cpu,cpuacct/site"].map(PathBuf::from));
     }

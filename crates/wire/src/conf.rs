@@ -2,20 +2,22 @@
 #![forbid(unsafe_code)]
 
 use std::{
-    io,
+    fs, io,
     path::{Path, PathBuf},
-    rc::Rc,
+    sync::Arc,
 };
 
 use crate::file::read_text;
 
 const DEEPEST_INCLUDE: usize = 16;
 const LARGEST_FILE: u64 = 64 << 20;
+/// Each costs about 100 bytes beside its text.
+const MOST_LINES: usize = 500_000;
 
 /// One logical line, without its comment.
 #[derive(Debug)]
 pub struct Line {
-    pub file: Rc<Path>,
+    pub file: Arc<Path>,
     /// Where it starts, counting from 1.
     pub number: usize,
     pub text: String,
@@ -74,12 +76,19 @@ impl Conf {
         if depth > DEEPEST_INCLUDE {
             return Err(named(io::Error::other("it includes itself")));
         }
-        for line in lines(path, &read_text(path, LARGEST_FILE).map_err(named)?) {
+        let text = read_text(path, LARGEST_FILE).map_err(named)?;
+        for line in lines(path, &text) {
             match self.included(&line.text, cluster) {
                 // Slurm skips a pattern.
                 Some(name) if name.contains('*') => {}
                 // A missing include is damage, where a missing file at the top may be a choice.
-                Some(name) => self.append(&folder.join(name), folder, cluster, depth + 1).map_err(io::Error::other)?,
+                Some(name) => {
+                    let included = locate_include(&name, path, folder).map_err(named)?;
+                    self.append(&included, folder, cluster, depth + 1).map_err(io::Error::other)?;
+                }
+                None if self.0.len() >= MOST_LINES => {
+                    return Err(named(io::Error::other(format!("it has more than {MOST_LINES} lines"))));
+                }
                 None => self.0.push(line),
             }
         }
@@ -95,19 +104,37 @@ impl Conf {
     }
 }
 
-/// The logical lines of `text`, which came from `path`. Includes are not followed.
-pub fn lines(path: &Path, text: &str) -> Vec<Line> {
-    let file: Rc<Path> = path.into();
-    let mut lines: Vec<Line> = Vec::new();
-    let mut continued = false;
-    for (index, physical) in text.lines().enumerate() {
-        if !continued {
-            lines.push(Line { file: file.clone(), number: index + 1, text: String::new() });
-        }
-        continued = lines.last_mut().is_some_and(|line| unescape_into(&mut line.text, physical));
+/// Slurm 22.05 looks beside the file that has the `Include`, and later releases beside the top file. slurmd would not
+/// run if its own choice were missing.
+fn locate_include(name: &str, including: &Path, top_folder: &Path) -> io::Result<PathBuf> {
+    let beside_including = including.with_file_name("").join(name);
+    let beside_top = top_folder.join(name);
+    if beside_including == beside_top || !beside_including.exists() {
+        return Ok(beside_top);
     }
-    lines.retain(|line| !line.text.trim().is_empty());
-    lines
+    if beside_top.exists() && fs::canonicalize(&beside_top)? != fs::canonicalize(&beside_including)? {
+        return Err(io::Error::other(format!("which {name} it includes depends on Slurm's release")));
+    }
+    Ok(beside_including)
+}
+
+/// The logical lines of `text`, which came from `path`. Includes are not followed.
+pub fn lines(path: &Path, text: &str) -> impl Iterator<Item = Line> {
+    let file: Arc<Path> = path.into();
+    let mut physical = text.lines().zip(1..);
+    std::iter::from_fn(move || {
+        loop {
+            let (first, number) = physical.next()?;
+            let mut text = String::new();
+            let mut is_continued = unescape_into(&mut text, first);
+            while is_continued && let Some((next, _)) = physical.next() {
+                is_continued = unescape_into(&mut text, next);
+            }
+            if !text.trim().is_empty() {
+                return Some(Line { file: file.clone(), number, text });
+            }
+        }
+    })
 }
 
 /// Appends `physical` up to its comment. True if it ends in the backslash that continues a line.
@@ -138,14 +165,12 @@ pub fn locate(from_environment: Option<PathBuf>) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     #[test]
     fn comments_continuations_quotes_and_case_read_as_slurm_reads_them() {
         let text = "# top\r\nNAME = gpu \\ # why\r\n  file=\"/dev/a b\" Type=x\\#y # Count=2\r\n\r\nLast=1 \\";
-        let lines = lines(Path::new("gres.conf"), text);
+        let lines: Vec<Line> = lines(Path::new("gres.conf"), text).collect();
         let pairs: Vec<Vec<_>> = lines.iter().map(|line| line.pairs().collect()).collect();
         assert_eq!(pairs, [vec![("NAME", "gpu"), ("file", "/dev/a b"), ("Type", "x#y")], vec![("Last", "1")]]);
         assert_eq!((lines[0].get("File"), lines[0].number, lines[1].number), (Some("/dev/a b"), 2, 5));
@@ -163,6 +188,20 @@ mod tests {
             fs::write(folder.path().join(name), text).unwrap();
         }
         assert_eq!(Conf::read(&folder.path().join("slurm.conf"), None).unwrap().get("A"), Some("2"));
+    }
+
+    #[test]
+    fn a_nested_include_is_found_where_either_release_looks_and_is_unknown_in_both_places() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+        let read = || Conf::read(&folder.path().join("slurm.conf"), None);
+        fs::create_dir(folder.path().join("more")).unwrap();
+        write("slurm.conf", "Include more/first.conf");
+        write("more/first.conf", "Include second.conf");
+        write("more/second.conf", "A=1");
+        assert_eq!(read().unwrap().get("A"), Some("1"));
+        write("second.conf", "A=2");
+        assert!(read().unwrap_err().to_string().ends_with("depends on Slurm's release"));
     }
 
     #[test]

@@ -1,17 +1,23 @@
-//! Reading files that may be anything: huge, a FIFO, or saved on Windows.
+//! Reading files that may be anything: huge, a FIFO, a link to a GPU, or saved on Windows.
 #![forbid(unsafe_code)]
 
 use std::{
     fs::File,
     io::{self, Read},
-    os::unix::fs::OpenOptionsExt,
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     path::Path,
 };
 
-/// Opens a regular file. A FIFO or a device in its place is an error, and does not block.
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+/// Opens a regular file. Anything else in its place is an error, and is not opened: the inspector
+/// stands outside the job's device cgroup, and a library may be a link to another job's GPU.
 pub fn open_regular(path: &Path) -> io::Result<File> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+    let place = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    if !place.metadata()?.is_file() {
+        return Err(io::Error::other("not a regular file"));
+    }
+    File::open(format!("/proc/thread-self/fd/{}", place.as_raw_fd()))
 }
 
 /// The text of a regular file of at most `limit` bytes.
@@ -19,18 +25,16 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     text_of(open_regular(path)?, limit)
 }
 
-/// At most `limit` bytes of text, in UTF-8 or in the UTF-16 that Windows tools write.
+/// At most `limit` bytes of text.
 pub fn text_of(source: impl Read, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("larger than {limit} bytes")));
+    if decoded(source).take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {limit} bytes")));
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    Ok(match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    })
+    Ok(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
+
+/// `source` in UTF-8 and without a byte order mark, also if it is in the UTF-16 that Windows writes.
+pub fn decoded(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }

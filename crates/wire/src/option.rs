@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{code::Code, text};
+use crate::text;
 
 /// Each mode does all that the one before it does.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,13 +61,13 @@ pub struct JobOption {
     pub mode: Option<Mode>,
     pub verbose: bool,
     pub deep: bool,
-    pub ignore: Vec<Code>,
+    /// Finding codes.
+    pub ignore: Vec<String>,
 }
 
-impl FromStr for JobOption {
-    type Err = String;
-
-    fn from_str(list: &str) -> Result<Self, String> {
+impl JobOption {
+    /// `codes` are those that `ignore=` may name.
+    pub fn parse(list: &str, codes: &[&str]) -> Result<Self, String> {
         // Slurm carries a bare option to a job's steps as the word that printf makes of a null pointer.
         if list.is_empty() || list == "(null)" {
             return Ok(Self { bare: true, ..Self::default() });
@@ -75,7 +75,10 @@ impl FromStr for JobOption {
         let mut option = Self::default();
         for word in list.split(',').map(str::trim) {
             if let Some(code) = word.strip_prefix("ignore=") {
-                let code = code.parse()?;
+                if !codes.contains(&code) {
+                    return Err(text::not_one_of("finding code", code, codes));
+                }
+                let code = code.to_owned();
                 if !option.ignore.contains(&code) {
                     option.ignore.push(code);
                 }
@@ -102,15 +105,15 @@ mod tests {
 
     #[test]
     fn a_list_is_read_whole() {
-        let option: JobOption = "strict, verbose,ignore=mask-missing,deep,ignore=gpu-denied".parse().unwrap();
-        let ignore = vec![Code::MaskMissing, Code::GpuDenied];
+        let option = JobOption::parse("strict, verbose,ignore=a,deep,ignore=b", &["a", "b"]).unwrap();
+        let ignore = vec!["a".to_owned(), "b".to_owned()];
         assert_eq!(option, JobOption { bare: false, mode: Some(Mode::Strict), verbose: true, deep: true, ignore });
     }
 
     #[test]
     fn both_spellings_of_a_bare_option_are_bare() {
         for bare in ["", "(null)"] {
-            assert!(bare.parse::<JobOption>().unwrap().bare);
+            assert!(JobOption::parse(bare, &[]).unwrap().bare);
         }
     }
 
@@ -122,7 +125,7 @@ mod tests {
             ("ignore=", "not a valid finding code"),
             ("fix,", "`` is not a valid value"),
         ] {
-            let error = list.parse::<JobOption>().unwrap_err();
+            let error = JobOption::parse(list, &[]).unwrap_err();
             assert!(error.contains(cause), "{list}: {error}");
         }
     }

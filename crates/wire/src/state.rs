@@ -6,16 +6,13 @@ use std::{
     io::{self, Write},
     os::unix::{
         ffi::OsStrExt,
-        fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+        fs::{DirBuilderExt, PermissionsExt},
     },
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use crate::{
-    claims::Claims,
-    step::{Step, StepId},
-};
+use crate::step::{Step, StepId};
 
 pub const ROOT: &str = "/run/gpu-preflight";
 pub const JOBS: &str = "/run/gpu-preflight/jobs";
@@ -47,10 +44,11 @@ impl JobFolder {
         self.0.join(name)
     }
 
-    /// What has been done once for this job on this node.
-    pub fn claims(&self) -> io::Result<Claims> {
-        let mut options = File::options();
-        Claims::in_file(&options.read(true).write(true).create(true).mode(0o600).open(self.file("claims"))?)
+    /// True for the first of root's processes that asks with this `key`, which must be a file's name. Where that
+    /// cannot be kept track of, it is true for each.
+    pub fn is_first_to(&self, key: &str) -> bool {
+        let created = File::create_new(self.file(&format!("done {key}")));
+        !created.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
     }
 
     /// The job's records so far, for `check`.

@@ -59,7 +59,7 @@ pub enum Origin {
     Unknown,
 }
 
-/// Fields may be added but never change meaning: a running job's plugin can be older than the binary.
+/// It is also saved in the job's folder, where a newer binary may read it. So a field never changes its meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Step {
@@ -78,6 +78,8 @@ pub struct Step {
     pub partition: Option<String>,
     /// The name of the job's cgroup, which from Slurm 26.05 need not hold the job's id.
     pub cgroup: Option<String>,
+    /// Where Slurm keeps the step's processes. Empty if it uses no cgroups.
+    pub cgroup_folders: Vec<PathBuf>,
     pub origin: Origin,
     /// The step's GPU list and `CUDA_VISIBLE_DEVICES`, from before Slurm rewrites them for each task.
     pub gpus: Option<String>,

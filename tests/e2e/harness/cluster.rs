@@ -92,9 +92,14 @@ impl Cluster {
         }
     }
 
-    /// The processes of ours on all nodes, as pid and command line.
+    /// The processes of ours on all nodes, as pid and `recorder`, `inspector` or `part NAME`.
     pub fn parts(&self) -> String {
-        self.admin("pgrep --list-full --full '^[^ ]*(gpu-preflight|/exe) part' || true")
+        self.admin(
+            r"ps -e -o pid=,user=,args= | sed -nE '
+              s/^ *([0-9]+) root +[^ ]*gpu-preflight part step$/\1 recorder/p
+              s/^ *([0-9]+) [^ ]+ +[^ ]*gpu-preflight part step$/\1 inspector/p
+              s/^ *([0-9]+) [^ ]+ +[^ ]*(gpu-preflight|.exe) (part .*)/\1 \3/p'",
+        )
     }
 
     /// What gpu-preflight has sent to syslog on all nodes, once its recorders are done.

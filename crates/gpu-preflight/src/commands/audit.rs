@@ -3,19 +3,17 @@
 use std::time::SystemTime;
 
 use serde_json::json;
-use wire::code::Severity;
+use preflight_core::code::Severity;
 
-use super::{Status, print};
-use crate::{
-    checks, gather,
-    model::{
-        audit::{Survey, release::Release},
-        environment::Environment,
-        finding::Finding,
-        record::{SCHEMA, Verdict},
-    },
-    output,
-};
+use super::Status;
+use super::print;
+use preflight_core::checks;
+use preflight_core::model::audit::Survey;
+use preflight_core::model::audit::release::Release;
+use preflight_core::model::environment::Environment;
+use preflight_core::model::finding::Finding;
+use preflight_core::model::record::SCHEMA;
+use preflight_core::model::record::Verdict;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,8 +29,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Status {
-    let slurm_conf = gather::step::slurm_conf(&Environment::of_this_process());
-    let survey = gather::audit::survey(&slurm_conf, arguments.node.as_deref())
+    let slurm_conf = host::step::slurm_conf(&Environment::of_this_process());
+    let survey = crate::audit::survey::survey(&slurm_conf, arguments.node.as_deref())
         .map_err(|cause| format!("Slurm's configuration cannot be read: {cause}; SLURM_CONF can name another"))?;
     let survey = Survey { upgrade: arguments.slurm, ..survey };
     let advice = checks::audit::run(&survey);
@@ -55,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Status {
         });
         super::json(&audit, true)?
     } else {
-        output::audit::text(&survey, verdict, &advice)
+        crate::audit::text::text(&survey, verdict, &advice)
     })?;
     Ok(findings.iter().any(|finding| finding.stands_as(Severity::Error)))
 }

@@ -3,31 +3,37 @@
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use serde::{Deserialize, Serialize};
-use wire::{code::Severity, step::Step};
-
-use super::{Status, json, print, saved};
-use crate::{
-    gather::{
-        self, Subject, deadline,
-        jupyter::{self, Start},
-        software::{Scope, Target},
-    },
+use host::{deadline, node_facts::NodeFacts, step::Place};
+use inspect::{
+    engine::{AskNvml, Engine, Outcome, Subject},
+    jupyter::{self, Start},
+    launch,
+    process::Process,
+    view::View,
+};
+use preflight_core::{
+    code::Severity,
+    message,
     model::{
         config::Config,
         environment::Environment,
         facts::Facts,
         finding::Finding,
-        record::{Record, SCHEMA, Stage},
+        record::{Record, SCHEMA},
         software::Kernel,
     },
-    output::message,
-    pipeline::{self, Outcome},
+    moment::Moment,
     policy::Policy,
+    repair,
 };
+use root::nvml::{self, Order};
+use serde::{Deserialize, Serialize};
+use wire::{child::OWN_BINARY, cuda, observation::Observation, step::Step};
+
+use super::{Status, json, print, saved};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -74,80 +80,95 @@ pub fn run(arguments: &Arguments) -> Status {
 
 fn look(arguments: &Arguments) -> Result<Checked, String> {
     let environment = Environment::of_this_process();
-    let Aim { target, environment: its_environment, kernel, gap } = aim(arguments, &environment)?;
-    let step = gather::step::current(&environment);
-    let step = step.as_ref();
-    let named = arguments.config.as_deref().or(step.and_then(|step| step.config.as_deref()));
-    let mut policy = Policy::new(gather::config::load(named, &gather::step::slurm_conf(&environment))?, step);
-    policy.option.deep = arguments.deep;
-    let subject = Subject {
-        step,
-        environment: &its_environment,
-        command: if let Target::Command(command, _) = &target { command } else { &[] },
-        first_on_node: true,
-        before_task_prolog: false,
-        thorough: true,
-        may_load_nvml: true,
-        patience: PATIENCE,
+    let aim = aim(arguments, &environment)?;
+    let (step, doubt) = match host::step::place(&environment) {
+        Place::Step(step) => (Some(*step), None),
+        Place::Outside => (None, None),
+        Place::Unknown(doubt) => (None, Some(doubt.to_owned())),
     };
-    let mut outcome = pipeline::run(&subject, &target, &policy, false);
-    outcome.facts.kernel = kernel;
-    if let Some(gap) = gap {
-        outcome.facts.software.iter_mut().for_each(|software| _ = software.forget_search_results(false));
-        outcome.facts.gaps.push(gap);
-        outcome.decision = policy.decide(&outcome.facts, false);
+    let named = arguments.config.as_deref().or(step.as_ref().and_then(|step| step.config.as_deref()));
+    let policy = Policy::new(host::config::load(named, &host::step::slurm_conf(&environment))?, step.as_ref());
+    let mut engine = Engine::new(step.clone().unwrap_or_default(), policy.clone(), NodeFacts::default(), ask_nvml(step.as_ref()));
+
+    let subject = Subject {
+        moment: Moment::Check,
+        command: &aim.command,
+        process: aim.process.as_ref(),
+        environment: &aim.environment,
+        observation: &Observation::make(aim.environment.entries()),
+        view: View::default(),
+        first_on_node: true,
+        for_report: true,
+        trial: None,
+        deadline: Instant::now() + PATIENCE,
+    };
+    let mut outcome = engine.judge(&subject);
+    if arguments.deep && outcome.cuda_should_work() {
+        let trial = cuda::list_devices(Path::new(OWN_BINARY), outcome.environment.entries(), cuda::PATIENCE);
+        outcome = engine.judge(&Subject { trial: Some(&trial), deadline: Instant::now() + PATIENCE, ..subject });
     }
-    if let gather::step::Place::Unknown(doubt) = gather::step::place(&environment) {
-        outcome.facts.gaps.push(doubt.to_owned());
-        outcome.decision = policy.decide(&outcome.facts, false);
+    outcome.facts.kernel = aim.kernel;
+    if aim.doubt.is_some()
+        && let Some(software) = outcome.facts.software.known_mut()
+    {
+        software.forget_search_results(false);
+    }
+    outcome.facts.gaps.extend(aim.doubt.into_iter().chain(doubt));
+    if !outcome.facts.gaps.is_empty() {
+        outcome.decision = repair::replay(&outcome.facts, &policy, false);
     }
     Ok(Checked {
-        record: gather::step::heading(step, policy.mode).with(outcome.report(Stage::Check)),
-        earlier: step.map(earlier).unwrap_or_default(),
+        record: host::step::heading(step.as_ref(), policy.mode).with(outcome.report(Moment::Check)),
+        earlier: step.as_ref().map(earlier).unwrap_or_default(),
         facts: outcome.facts,
     })
 }
 
-/// What is to be checked.
+/// A registration with the fabric that has outlasted CUDA's wait once is not given that long again.
+fn ask_nvml(step: Option<&Step>) -> AskNvml {
+    let snapshot = step.map(host::snapshot::load).unwrap_or_default();
+    let gpus = snapshot.known().into_iter().flat_map(|snapshot| &snapshot.health.gpus);
+    let stuck: Vec<_> = gpus.filter(|gpu| gpu.is_stuck_in_fabric()).map(|gpu| gpu.target.clone()).collect();
+    Box::new(move |targets, limit| nvml::ask(&Order { stuck_in_fabric: stuck.clone(), ..Order::of(targets) }, limit))
+}
+
+/// What is to be checked: a command, the kernel whose cell we run in, or else this shell.
+#[derive(Clone, Default)]
 struct Aim {
-    target: Target,
+    command: Vec<OsString>,
+    process: Option<Process>,
     environment: Environment,
     kernel: Option<Kernel>,
     /// Why its library path is not known.
-    gap: Option<String>,
+    doubt: Option<String>,
 }
 
 fn aim(arguments: &Arguments, environment: &Environment) -> Result<Aim, String> {
-    let (name, command, environment) = (arguments.kernel.clone(), arguments.command.clone(), environment.clone());
-    let what = name.as_ref().map(|name| format!("looking for the kernel {name}"));
-    let what = what.or(command.first().map(|name| format!("looking for {}", name.display()))).unwrap_or_default();
-    let find = move || {
-        if let Some(name) = name {
+    let environment = environment.clone();
+    if let Some(name) = arguments.kernel.clone() {
+        return deadline::within(PATIENCE, &format!("looking for the kernel {name}"), move || {
             let Start { command, environment, kernel, doubt } = jupyter::start_of(&name, &environment)?;
-            return Ok(Aim {
-                target: Target::Command(command, Scope::All),
-                environment,
-                kernel: Some(kernel),
-                gap: doubt,
-            });
-        }
-        if let Some(name) = command.first()
-            && !gather::command::find(name, &environment).is_some_and(|path| path.is_file())
-        {
-            return Err(format!("{}: no such program", name.display()));
-        }
-        let (target, kernel) = match jupyter::enclosing(&environment).filter(|_| command.is_empty()) {
-            Some((process, kernel)) => (Target::Process(Box::new(process), Scope::All), Some(kernel)),
-            None => (Target::Command(command, Scope::All), None),
-        };
-        Ok(Aim { target, environment, kernel, gap: None })
-    };
-    deadline::within(PATIENCE, if what.is_empty() { "looking for this cell's kernel" } else { &what }, find)
+            Ok(Aim { command, process: None, environment, kernel: Some(kernel), doubt })
+        });
+    }
+    if let Some(name) = arguments.command.first().cloned() {
+        let command = arguments.command.clone();
+        return deadline::within(PATIENCE, &format!("looking for {}", name.display()), move || {
+            if !launch::find(&View::default(), &name, &environment).is_some_and(|path| path.is_file()) {
+                return Err(format!("{}: no such program", name.display()));
+            }
+            Ok(Aim { command, environment, ..Aim::default() })
+        });
+    }
+    deadline::within(PATIENCE, "looking for this cell's kernel", move || {
+        let (process, kernel) = jupyter::enclosing(&environment).unzip();
+        Ok(Aim { process, kernel, environment, ..Aim::default() })
+    })
 }
 
 fn earlier(step: &Step) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in gather::step::records(step).into_iter().flat_map(|record| record.findings) {
+    for finding in host::step::records(step).into_iter().flat_map(|record| record.findings) {
         if finding.matters() && !findings.iter().any(|other| other.key() == finding.key()) {
             findings.push(finding);
         }
@@ -161,9 +182,9 @@ fn replay(path: &Path) -> Result<Checked, String> {
     if saved.record.schema > SCHEMA {
         return Err(format!("its schema is {}, and this gpu-preflight reads {SCHEMA}", saved.record.schema));
     }
-    let decision = Policy::new(Config::default(), None).decide(&saved.facts, false);
-    let outcome = Outcome { facts: saved.facts, decision };
-    let record = Record { time: saved.record.time.clone(), ..saved.record.with(outcome.report(Stage::Check)) };
+    let decision = repair::replay(&saved.facts, &Policy::new(Config::default(), None), false);
+    let outcome = Outcome { facts: saved.facts, decision, environment: Environment::default() };
+    let record = Record { time: saved.record.time.clone(), ..saved.record.with(outcome.report(Moment::Check)) };
     Ok(Checked { record, earlier: saved.earlier, facts: outcome.facts })
 }
 

@@ -1,8 +1,11 @@
 //! `explain`: the registry, for a terminal or as the reference page.
 
-use wire::code::{Audience, Code, Repairs};
+use preflight_core::code::Audience;
+use preflight_core::code::Code;
+use preflight_core::code::Repairs;
 
-use super::{Status, print};
+use super::Status;
+use super::print;
 
 const WIDTH: usize = 100;
 
@@ -17,17 +20,17 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Status {
     let text = match arguments.code {
-        Some(code) => format!("{code} ({})\n\n{}", traits(code), wrapped(&code.entry().explanation.replace("**", ""))),
+        Some(code) => format!("{code} ({})\n\n{}", traits(code), wrapped(&code.rule().explanation.replace("**", ""))),
         None if arguments.markdown => page(),
         None => {
-            Code::ALL.iter().map(|code| format!("{code:22} {:8} {}\n", code.entry().severity, code.summary())).collect()
+            Code::ALL.iter().map(|code| format!("{code:22} {:8} {}\n", code.rule().severity, code.summary())).collect()
         }
     };
     print(&text).map(|()| false)
 }
 
 fn traits(code: Code) -> String {
-    let entry = code.entry();
+    let entry = code.rule();
     let audience = if entry.audience == Audience::Admin { ", for admins" } else { "" };
     let repairs = match entry.repairs {
         Repairs::Never => "",
@@ -61,6 +64,6 @@ fn page() -> String {
     page.extend(
         Code::ALL.iter().map(|code| format!("| [`{code}`](#{code}) | {} | {} |\n", traits(*code), code.summary())),
     );
-    page.extend(Code::ALL.iter().map(|code| format!("\n## {code}\n\n{}", code.entry().explanation)));
+    page.extend(Code::ALL.iter().map(|code| format!("\n## {code}\n\n{}", code.rule().explanation)));
     page
 }

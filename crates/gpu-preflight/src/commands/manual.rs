@@ -2,12 +2,14 @@
 
 use std::{fs, io, path::Path};
 
+use clap::CommandFactory;
 use clap_complete::{Generator, Shell};
 
 use super::Status;
 
 /// Fills `share`, which is laid out as /usr/share is.
-pub fn run(mut command: clap::Command, share: &Path) -> Status {
+pub fn run(share: &Path) -> Status {
+    let mut command = super::Command::command();
     let mut write = || -> io::Result<()> {
         let pages = share.join("man/man1");
         fs::create_dir_all(&pages)?;

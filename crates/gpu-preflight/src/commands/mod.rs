@@ -1,20 +1,17 @@
-//! The command line: a file for each command, and for each part that the plugin starts.
+//! The command line: a file for each command.
 
 mod audit;
 mod check;
-mod checker;
 mod explain;
-mod manual;
+mod in_step;
+pub mod manual;
 mod node;
-mod nvml;
+mod once;
 mod prolog;
-mod recorder;
 mod report;
 mod run;
-mod selector;
 mod selftest;
 mod task_prolog;
-mod watcher;
 
 use std::{
     env,
@@ -24,11 +21,10 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
+use host::syslog;
 use serde::de::DeserializeOwned;
 use wire::file::text_of;
-
-use crate::{gather, output::syslog};
 
 /// Checks that a Slurm job can use its GPUs and its MPI, and names the cause when it cannot.
 ///
@@ -59,46 +55,35 @@ enum Command {
 }
 
 /// Whether an error was found, or why the command could not run.
-type Status = Result<bool, String>;
+pub type Status = Result<bool, String>;
 
-pub fn run() -> ExitCode {
-    let word = |index: usize| env::args_os().nth(index).and_then(|word| word.into_string().ok()).unwrap_or_default();
-    // The parts are no commands for people, and every task's start pays for what comes before them.
-    let status = match (word(1).as_str(), word(2).as_str()) {
-        ("part", "checker") => checker::run(),
-        ("part", "recorder") => recorder::run(),
-        ("part", "prolog") => prolog::part(),
-        ("part", "fabric") => prolog::follow_fabric(),
-        ("part", "manual") => manual::run(Command::command(), word(3).as_ref()),
-        ("part", "nvml") => nvml::run(),
-        ("part", "selector") => selector::run(),
-        ("part", "watcher") => watcher::run(&word(3)),
-        ("part", "cuda") => gather::cuda::list_in_this_process()
-            .and_then(|listing| json(&listing, false))
-            .and_then(|trial| print(&format!("\n{}{trial}", gather::cuda::MARK)))
-            .map(|()| false),
-        _ => match Command::try_parse() {
-            Ok(Command::Check(arguments)) => check::run(&arguments),
-            Ok(Command::Run(arguments)) => run::run(&arguments),
-            Ok(Command::Explain(arguments)) => explain::run(&arguments),
-            Ok(Command::Report(arguments)) => report::run(&arguments),
-            Ok(Command::Audit(arguments)) => audit::run(&arguments),
-            Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
-            Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
-            Ok(Command::Prolog(arguments)) => prolog::run(&arguments),
-            Ok(Command::Epilog) => prolog::epilog(),
-            Ok(Command::Node(arguments)) => node::run(&arguments),
-            // Slurm kills the task, or drains the node, when one of these fails.
-            Err(error) if ["task-prolog", "prolog", "epilog"].contains(&word(1).as_str()) && error.use_stderr() => {
-                Ok(give_up(&error.to_string()))
-            }
-            Err(error) => error.exit(),
-        },
-    };
-    status.map(|found_error| ExitCode::from(u8::from(found_error))).unwrap_or_else(|cause| {
-        let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(&cause, 4000));
-        ExitCode::from(2)
-    })
+pub fn run() -> Status {
+    // Slurm kills the task, or drains the node, when one of these fails.
+    let must_not_fail = env::args_os().nth(1).is_some_and(|word| ["task-prolog", "prolog", "epilog"].iter().any(|name| word == *name));
+    match Command::try_parse() {
+        Ok(Command::Check(arguments)) => check::run(&arguments),
+        Ok(Command::Run(arguments)) => run::run(&arguments),
+        Ok(Command::Explain(arguments)) => explain::run(&arguments),
+        Ok(Command::Report(arguments)) => report::run(&arguments),
+        Ok(Command::Audit(arguments)) => audit::run(&arguments),
+        Ok(Command::Selftest(arguments)) => selftest::run(&arguments),
+        Ok(Command::TaskProlog(arguments)) => task_prolog::run(&arguments),
+        Ok(Command::Prolog(arguments)) => prolog::run(&arguments),
+        Ok(Command::Epilog) => prolog::epilog(),
+        Ok(Command::Node(arguments)) => node::run(&arguments),
+        Err(error) if must_not_fail && error.use_stderr() => Ok(give_up(&error.to_string())),
+        Err(error) => error.exit(),
+    }
+}
+
+pub fn exit_code(status: Status) -> ExitCode {
+    match status {
+        Ok(found_error) => ExitCode::from(u8::from(found_error)),
+        Err(cause) => {
+            let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(&cause, 4000));
+            ExitCode::from(2)
+        }
+    }
 }
 
 /// Says why one of Slurm's scripts made no check. The job goes on, so this is never an error.

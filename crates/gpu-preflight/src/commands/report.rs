@@ -8,23 +8,25 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use wire::{code::Code, text::printable};
+use preflight_core::code::Code;
+use wire::text::printable;
 
-use super::{Status, json, print};
-use crate::{
-    gather::{
-        self, hostlist,
-        logs::{self, Item},
-    },
-    model::{
-        environment::Environment,
-        report::{
-            entry::{self, DAY, Entry},
-            ledger::{JobId, Ledger},
-        },
-    },
-    output::report::{html, progress::Progress, prometheus, terminal},
-};
+use super::Status;
+use super::json;
+use super::print;
+use host::hostlist;
+use crate::report::logs;
+use crate::report::logs::Item;
+use preflight_core::model::environment::Environment;
+use crate::report::totals::entry;
+use crate::report::totals::entry::DAY;
+use crate::report::totals::entry::Entry;
+use crate::report::totals::ledger::JobId;
+use crate::report::totals::ledger::Ledger;
+use crate::report::render::html;
+use crate::report::render::progress::Progress;
+use crate::report::render::prometheus;
+use crate::report::render::terminal;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -133,7 +135,7 @@ fn usual_files() -> Result<Vec<PathBuf>, String> {
     if fs::metadata("/proc/self/fd/0").is_ok_and(|stdin| !stdin.file_type().is_char_device()) {
         return Ok(vec![logs::STDIN.into()]);
     }
-    let file = gather::config::load(None, &gather::step::slurm_conf(&Environment::of_this_process()))?.log.file;
+    let file = host::config::load(None, &host::step::slurm_conf(&Environment::of_this_process()))?.log.file;
     let older = PathBuf::from(format!("{}.1", file.display()));
     match file.try_exists() {
         Ok(false) => Err("this machine has no record file; name the logs to read, or pipe them in".to_owned()),

@@ -4,27 +4,20 @@ use std::{
     ffi::{CString, OsString, c_char},
     io::{self, ErrorKind, Write},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process, ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use host::step::Place;
+use preflight_core::{model::environment::Environment, moment::Moment};
 use wire::{
-    arguments::DEFAULT_TIMEOUT,
-    checker,
-    exchange::{Once, Reply, Request},
+    message::{Notice, Verdict},
     option::Mode,
     step::{Origin, Step},
 };
 
-use super::{
-    Status,
-    task_prolog::{self, marks::Marks},
-};
-use crate::{
-    gather::{self, step::Place},
-    model::environment::Environment,
-};
+use super::{Status, in_step, once::Once};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -63,8 +56,8 @@ static NOTE_INHERITANCE: extern "C" fn() = {
 pub fn run(arguments: &Arguments) -> Status {
     let mut environment = Environment::of_this_process();
     match std::panic::catch_unwind(|| ask(arguments, &environment)) {
-        Ok(Ok(reply)) if reply.stop => return Ok(true),
-        Ok(Ok(reply)) => reply.edits.iter().for_each(|(name, value)| environment.edit(name, value.as_deref())),
+        Ok(Ok(verdict)) if verdict.stop => return Ok(true),
+        Ok(Ok(verdict)) => {for (name, value) in &verdict.edits { environment.edit(name, value.as_ref().map(AsRef::as_ref)); }}
         Ok(Err(cause)) => say(&format!("not checked: {cause}")),
         Err(_) => {}
     }
@@ -78,45 +71,40 @@ fn say(text: &str) {
     let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(text, 1000));
 }
 
-/// Has a child make the check, so that a crash or a hang there is harmless, and passes on what it found.
-fn ask(arguments: &Arguments, environment: &Environment) -> Result<Reply, String> {
+/// Makes the check, and passes on what it found.
+fn ask(arguments: &Arguments, environment: &Environment) -> Result<Verdict, String> {
     let in_no_step = |origin| Step {
         origin,
-        node: gather::step::host_name(),
-        slurm_conf: gather::step::slurm_conf(environment),
+        node: host::step::host_name(),
+        slurm_conf: host::step::slurm_conf(environment),
         ..Step::default()
     };
-    let (mut step, doubt) = match gather::step::place(environment) {
+    let (mut step, doubt) = match host::step::place(environment) {
         Place::Step(step) => (*step, None),
         Place::Outside => (in_no_step(Origin::default()), None),
         Place::Unknown(doubt) => (in_no_step(Origin::Unknown), Some(doubt)),
     };
     step.config = arguments.config.clone().or(step.config);
-    let request = Request {
-        step,
-        local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
-        task_prolog: false,
-        run: Some(if arguments.strict { Mode::Strict } else { Mode::Fix }),
-        may_watch: false,
-        timeout_ms: DEFAULT_TIMEOUT.as_millis() as u64,
-        command: arguments.command.clone(),
-        environment: environment.clone().into_entries(),
-    };
-    let reply = checker::ask(Path::new("/proc/self/exe"), &request)?;
-    let marks = Marks::open(&request.step);
+    let moment = Moment::Run(if arguments.strict { Mode::Strict } else { Mode::Fix });
+    let verdict = in_step::ask(&step, moment, &arguments.command, environment)?;
+    let once = Once::open(&step);
     // A step's tasks speak once between them. A script that runs several commands hears of each.
-    let is_first = |once: &&Once| request.step.tasks < 2 || marks.claim(false, &once.key);
-    let text: String = reply.messages.iter().filter(is_first).map(|message| message.text.as_str()).collect();
+    let is_first = |notice: &&Notice| step.tasks < 2 || once.is_first(false, &notice.key);
+    // A command that is not run always says why.
+    let messages = verdict.messages.iter().filter(|message| is_first(message) || verdict.stop);
+    let text: String = messages.map(|message| message.text.as_str()).collect();
     let _ = io::stderr().write_all(text.as_bytes());
     if let Some(doubt) = doubt
         && !text.is_empty()
     {
         say(&format!("nothing was repaired: {doubt}"));
     }
-    if let Some(report) = reply.report.as_ref().filter(|_| request.step.job != 0).filter(is_first) {
-        task_prolog::record(&report.text, &request.step, &marks);
+    if step.job != 0
+        && let Some(report) = verdict.report.as_ref().filter(is_first)
+    {
+        in_step::record(&report.text, &step, &once);
     }
-    Ok(reply)
+    Ok(verdict)
 }
 
 /// Returns only if the command cannot be run. The standard library's `exec` would reset signals.

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use wire::text::printable;
 
-use super::{Status, json, print, saved};
-use crate::{
-    checks,
-    gather::{self, selftest},
-    model::{
-        environment::Environment,
-        selftest::{Agreement, Comparison, Observations, SCHEMA},
-    },
-};
+use super::Status;
+use super::json;
+use super::print;
+use super::saved;
+use preflight_core::checks;
+use crate::selftest;
+use preflight_core::model::environment::Environment;
+use preflight_core::model::selftest::Agreement;
+use preflight_core::model::selftest::Comparison;
+use preflight_core::model::selftest::Observations;
+use preflight_core::model::selftest::SCHEMA;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -51,7 +53,7 @@ pub fn run(arguments: &Arguments) -> Status {
 
 fn observe(arguments: &Arguments) -> Result<Observations, String> {
     let environment = Environment::of_this_process();
-    let in_job = gather::step::current(&environment).is_some();
+    let in_job = host::step::current(&environment).is_some();
     let mut observations = selftest::observe(&environment, &arguments.mask, in_job)?;
     if arguments.json {
         selftest::anonymise(&mut observations);

@@ -1,273 +1,292 @@
-//! Starts programs from inside Slurm's processes without ever waiting on them past a deadline.
+//! Starts programs from inside Slurm's processes, and never waits on them past a deadline.
 //!
-//! `std::process::Command` will not do: it waits for the `exec`, which a hung file system never lets finish.
+//! `std::process::Command` will not do: it waits for the `exec`, which a hung file system never
+//! lets finish.
 
+mod failure;
+mod handle;
 mod spawn;
 
 use std::{
-    ffi::{CString, OsStr},
-    fmt,
-    fs::{self, File},
-    io::{self, Read, Seek, Write},
+    ffi::{CStr, CString, OsStr},
+    fs::File,
+    io::{self, Read},
     os::{
-        fd::{AsFd, BorrowedFd, OwnedFd},
+        fd::{AsFd, BorrowedFd},
         unix::ffi::OsStrExt,
     },
-    path::Path,
-    thread,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use nix::{
-    errno::Errno,
-    poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        memfd::{MFdFlags, memfd_create},
-        resource::{Resource, getrlimit},
-        signal::{Signal, kill, killpg},
-        wait::{WaitPidFlag, WaitStatus, waitpid},
-    },
-    unistd::Pid,
+use serde::{Serialize, de::DeserializeOwned};
+
+use self::spawn::Plan;
+pub use self::{failure::Failure, handle::Child};
+use crate::{
+    protocol::{Stream, is_readable_by},
+    trust::{self, Flaw, Walk},
 };
 
-use self::spawn::{EXEC_FAILED, Plan};
-
+/// What `ps` calls every process of ours.
+pub const NAME: &CStr = c"gpu-preflight";
+/// For a part that starts another.
+pub const OWN_BINARY: &str = "/proc/self/exe";
 const LARGEST_OUTPUT: usize = 4 << 20;
-/// How long a killed child that is blocked or overdue gets to go, before it is abandoned.
-const REAPING: Duration = Duration::from_millis(50);
 
-/// What the output so far amounts to.
-pub enum Progress {
-    Partial,
-    /// Partial, and the program is to have this long from now.
-    Needs(Duration),
-    Whole,
+/// How a program is related to the process that starts it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lineage {
+    /// A child, which dies with the thread that started it.
+    Dependent,
+    /// A child that may outlive us.
+    Independent,
+    /// A grandchild, for a caller that goes on to become the user's program. The child in between
+    /// can always be reaped, so that program never meets a process of ours in `wait`.
+    Shielded,
 }
 
-#[derive(Debug)]
-pub enum Failure {
-    NotStarted(io::Error),
-    TimedOut(Duration),
-    Killed(Signal),
-    /// The status, and what it printed.
-    Exited(i32, Vec<u8>),
-    Flooded,
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::NotStarted(error) => write!(f, "could not be started: {error}"),
-            Self::TimedOut(limit) => write!(f, "timed out after {} ms", limit.as_millis()),
-            Self::Killed(signal) => write!(f, "crashed with {signal}"),
-            Self::Exited(EXEC_FAILED, _) => write!(f, "could not be executed"),
-            Self::Exited(status, output) => {
-                let output = String::from_utf8_lossy(output);
-                let last = output.trim().lines().last().map(|line| format!(": {}", crate::text::printable(line, 200)));
-                write!(f, "exited with status {status}{}", last.unwrap_or_default())
-            }
-            Self::Flooded => write!(f, "printed more than {LARGEST_OUTPUT} bytes"),
-        }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::NotStarted(error)
-    }
-}
-
-/// A program to start in a session of its own, with default signals, no core dump, and only the descriptors
-/// and variables that it is given.
+/// A program to start in a session of its own, with default signals, no core dump, and only the
+/// descriptors and variables that it is given.
 pub struct Program {
+    path: PathBuf,
     arguments: Vec<CString>,
     environment: Vec<CString>,
-    input: Vec<u8>,
-    keep_errors: bool,
-    extras: Vec<OwnedFd>,
+    lineage: Lineage,
+    /// The slurm.conf that names SlurmUser, if the path must be trusted.
+    trusted_by: Option<PathBuf>,
 }
 
 fn c_string(text: impl AsRef<OsStr>) -> CString {
     CString::new(text.as_ref().as_bytes()).unwrap_or_default()
 }
 
+fn null() -> io::Result<File> {
+    File::options().read(true).write(true).open("/dev/null")
+}
+
 impl Program {
-    pub fn new(path: &Path, arguments: &[impl AsRef<OsStr>]) -> Self {
-        let arguments = [c_string(path)].into_iter().chain(arguments.iter().map(c_string)).collect();
-        Self { arguments, environment: Vec::new(), input: Vec::new(), keep_errors: false, extras: Vec::new() }
+    pub fn new(path: impl AsRef<Path>, arguments: &[impl AsRef<OsStr>]) -> Self {
+        let path = path.as_ref().to_owned();
+        let mut words = vec![c_string(&path)];
+        words.extend(arguments.iter().map(c_string));
+        Self { path, arguments: words, environment: Vec::new(), lineage: Lineage::Dependent, trusted_by: None }
     }
 
-    pub fn variable(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
-        self.environment.push(c_string([name.as_ref(), value.as_ref()].join(OsStr::new("="))));
+    /// One of the parts in the `gpu-preflight` binary.
+    pub fn part(binary: impl AsRef<Path>, name: &str) -> Self {
+        Self::new(binary, &["part", name])
+    }
+
+    pub fn variable(self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.variables(&[[name.as_ref(), value.as_ref()].join(OsStr::new("="))])
+    }
+
+    /// From `NAME=value` entries.
+    pub fn variables(mut self, entries: &[impl AsRef<OsStr>]) -> Self {
+        self.environment.extend(entries.iter().map(c_string));
         self
     }
 
-    pub fn input(self, input: Vec<u8>) -> Self {
-        Self { input, ..self }
+    pub fn lineage(self, lineage: Lineage) -> Self {
+        Self { lineage, ..self }
     }
 
-    /// More descriptors for `run`, numbered from 3.
-    pub fn extras(self, extras: Vec<OwnedFd>) -> Self {
-        Self { extras, ..self }
+    /// Runs it only if [`trust::verify`] would accept its path.
+    pub fn only_if_trusted(self, slurm_conf: &Path) -> Self {
+        Self { trusted_by: Some(slurm_conf.to_owned()), ..self }
     }
 
-    /// Collect stderr with stdout, instead of dropping it.
-    pub fn keep_errors(self) -> Self {
-        Self { keep_errors: true, ..self }
+    /// Starts a part with `socket` as its stdin and `extras` numbered from 3. What it prints is lost.
+    pub fn start_part(&self, socket: BorrowedFd, extras: &[BorrowedFd], limit: Duration) -> Result<Child, Failure> {
+        let null = null()?;
+        self.start(&[&[socket, null.as_fd(), null.as_fd()], extras].concat(), limit)
     }
 
-    /// What it prints until `is_whole` accepts that, or until it exits with status 0.
-    pub fn run(&self, limit: Duration, is_whole: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>, Failure> {
-        self.follow(limit, |output| if is_whole(output) { Progress::Whole } else { Progress::Partial })
+    /// Starts a part and sends it `request`.
+    pub fn ask(&self, request: &impl Serialize, extras: &[BorrowedFd], limit: Duration) -> Result<Dialogue, Failure> {
+        let deadline = Instant::now() + limit;
+        let (ours, theirs) = Stream::pair()?;
+        let child = self.start_part(theirs.as_fd(), extras, limit)?;
+        drop(theirs);
+        if let Err(error) = ours.send(request, deadline) {
+            return Err(child.blame(error, limit));
+        }
+        // A binary of an older release waits for the end of its input.
+        ours.end_sending();
+        let to_dismiss = (self.lineage != Lineage::Independent).then_some(child);
+        Ok(Dialogue { stream: ours, to_dismiss, limit, deadline })
     }
 
-    /// The same, where what it prints can also move the deadline.
-    pub fn follow(&self, mut limit: Duration, progress: impl Fn(&[u8]) -> Progress) -> Result<Vec<u8>, Failure> {
-        let mut deadline = Instant::now() + limit;
+    /// What it prints on stdout and stderr, if it exits with status 0.
+    pub fn output(&self, limit: Duration) -> Result<Vec<u8>, Failure> {
+        let deadline = Instant::now() + limit;
         let (mut reader, writer) = io::pipe()?;
-        let (input, null) = (self.input_file()?, null()?);
-        let errors = if self.keep_errors { writer.as_fd() } else { null.as_fd() };
-        let mut descriptors = vec![input.as_fd(), writer.as_fd(), errors];
-        descriptors.extend(self.extras.iter().map(AsFd::as_fd));
-        let child = self.plan(&descriptors).start()?;
+        let child = self.start(&[null()?.as_fd(), writer.as_fd(), writer.as_fd()], limit)?;
         drop(writer);
 
         let mut output = Vec::new();
         let mut buffer = [0; 4096];
-        let outcome = loop {
-            if !is_readable_by(reader.as_fd(), deadline) {
-                break Err(Failure::TimedOut(limit));
-            }
+        while output.len() <= LARGEST_OUTPUT && is_readable_by(reader.as_fd(), deadline) {
             match reader.read(&mut buffer) {
-                Ok(0) => match reap(child, deadline) {
-                    Some(WaitStatus::Signaled(_, signal, _)) => return Err(Failure::Killed(signal)),
-                    Some(WaitStatus::Exited(_, status @ 1..)) => return Err(Failure::Exited(status, output)),
-                    Some(_) => return Ok(output),
-                    None => break Err(Failure::TimedOut(limit)),
+                Ok(0) => match child.status_by(deadline) {
+                    Some(Err(Failure::Exited(status, _))) => return Err(Failure::Exited(status, output)),
+                    Some(status) => return status.map(|()| output),
+                    None => break,
                 },
                 Ok(count) => output.extend_from_slice(&buffer[..count]),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) => break Err(error.into()),
+                Err(_) => break,
             }
-            match progress(&output) {
-                Progress::Whole => break Ok(output),
-                Progress::Needs(time) => (limit, deadline) = (time, Instant::now() + time),
-                Progress::Partial => {}
-            }
-            if output.len() > LARGEST_OUTPUT {
-                break Err(Failure::Flooded);
-            }
+        }
+        child.dispose();
+        if output.len() > LARGEST_OUTPUT {
+            return Err(Failure::Flooded(LARGEST_OUTPUT));
+        }
+        Err(Failure::TimedOut(limit))
+    }
+
+    fn start(&self, descriptors: &[BorrowedFd], limit: Duration) -> Result<Child, Failure> {
+        let Some(slurm_conf) = &self.trusted_by else {
+            let (pid, _) = self.plan(descriptors, None).start()?;
+            return Ok(Child::new(pid, self.lineage));
         };
-        // It has not been reaped, so the id is still its own. It may not have made its group yet.
-        let _ = (killpg(child, Signal::SIGKILL), kill(child, Signal::SIGKILL));
-        // On a starved node it only waits for a core. Abandoned, it would become a child of the task's program.
-        while reap(child, Instant::now() + REAPING).is_none() && Instant::now() < deadline && !is_blocked(child) {}
-        outcome
-    }
-
-    /// Starts it as nobody's child, with `extra` as descriptor 3. It first joins the cgroups whose `cgroup.procs`
-    /// are open in `cgroups`, and does not start if it cannot. SIGALRM ends it after `alarm`, unless it cancels that.
-    pub fn detach(&self, extra: BorrowedFd, cgroups: &[File], alarm: Duration) -> io::Result<()> {
-        self.detach_with(&[extra], cgroups, alarm)
-    }
-
-    /// The same with several descriptors, numbered from 3.
-    pub fn detach_with(&self, extras: &[BorrowedFd], cgroups: &[File], alarm: Duration) -> io::Result<()> {
-        let (input, null) = (self.input_file()?, null()?);
-        let descriptors = [&[input.as_fd(), null.as_fd(), null.as_fd()], extras].concat();
-        let parent = self.plan(&descriptors).start_detached(cgroups, alarm.as_secs() as u32)?;
-        reap(parent, Instant::now() + Duration::from_secs(1));
-        Ok(())
-    }
-
-    /// A file, since writing to a pipe could block.
-    fn input_file(&self) -> io::Result<File> {
-        // Writing past the limit would kill our host, which may be srun.
-        if self.input.len() as u64 > getrlimit(Resource::RLIMIT_FSIZE)?.0 {
-            return Err(io::Error::other("its input is larger than the limit on file size (ulimit -f)"));
+        let mut outcome = self.start_if_owned_by(0, descriptors, limit)?;
+        if let Err((Flaw::Owner(_), _)) = outcome
+            && let Some(slurm_user) = trust::slurm_user(slurm_conf)
+        {
+            outcome = self.start_if_owned_by(slurm_user, descriptors, limit)?;
         }
-        let mut file = File::from(memfd_create("gpu-preflight", MFdFlags::MFD_CLOEXEC)?);
-        file.write_all(&self.input)?;
-        file.rewind()?;
-        Ok(file)
+        outcome.map_err(|(_, cause)| Failure::Untrusted(cause))
     }
 
-    fn plan(&self, descriptors: &[BorrowedFd]) -> Plan {
-        Plan::new(&self.arguments, &self.environment, descriptors)
+    /// Waits for the child's verdict on its own path.
+    fn start_if_owned_by(
+        &self,
+        uid: u32,
+        descriptors: &[BorrowedFd],
+        limit: Duration,
+    ) -> Result<Result<Child, (Flaw, io::Error)>, Failure> {
+        let (mut reader, writer) = io::pipe()?;
+        let descriptors = [descriptors, &[writer.as_fd()]].concat();
+        let (pid, plan) = self.plan(&descriptors, Some(Walk::new(&self.path, uid)?)).start()?;
+        let child = Child::new(pid, self.lineage);
+        drop(writer);
+        if !is_readable_by(reader.as_fd(), Instant::now() + limit) {
+            child.dispose();
+            return Err(Failure::TimedOut(limit));
+        }
+        if reader.read_exact(&mut [0]).is_err() {
+            child.dispose();
+            return Err(Failure::NotExecutable);
+        }
+        // SAFETY: the plan is never freed, and after that byte the child writes to neither field.
+        let (Some(flaw), Some(walk)) = (unsafe { ((*plan).flaw, &(*plan).walk) }) else {
+            return Ok(Ok(child));
+        };
+        child.dispose();
+        Ok(Err((flaw, walk.describe(flaw))))
+    }
+
+    fn plan(&self, descriptors: &[BorrowedFd], walk: Option<Box<Walk>>) -> Plan {
+        Plan::new(self.arguments.clone(), self.environment.clone(), descriptors, self.lineage, walk)
     }
 }
 
-fn null() -> io::Result<File> {
-    File::options().write(true).open("/dev/null")
+/// A part that has been sent its request. Unless it is independent, it ends with this.
+pub struct Dialogue {
+    stream: Stream,
+    to_dismiss: Option<Child>,
+    limit: Duration,
+    deadline: Instant,
 }
 
-/// Waits until `descriptor` has data or is closed. False if `deadline` came first.
-pub fn is_readable_by(descriptor: BorrowedFd, deadline: Instant) -> bool {
-    loop {
-        let left = deadline.saturating_duration_since(Instant::now());
-        let timeout = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
-        match poll(&mut [PollFd::new(descriptor, PollFlags::POLLIN)], timeout) {
-            // Which error it was cannot be told: a child shares our errno until its `exec`.
-            Err(_) if !left.is_zero() => {}
-            ready => return ready.is_ok_and(|count| count > 0),
+impl Dialogue {
+    /// Its next message.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Failure> {
+        self.stream.receive(self.deadline).map_err(|error| match (self.to_dismiss.take(), error) {
+            (Some(child), error) => child.blame(error, self.limit),
+            (None, crate::protocol::Error::TimedOut) => Failure::TimedOut(self.limit),
+            (None, _) => Failure::Silent,
+        })
+    }
+
+    /// Gives it this long from now.
+    pub fn allow(&mut self, limit: Duration) {
+        self.limit = limit;
+        self.deadline = Instant::now() + limit;
+    }
+}
+
+impl Drop for Dialogue {
+    fn drop(&mut self) {
+        if let Some(child) = &self.to_dismiss {
+            child.dismiss();
         }
     }
-}
-
-/// How `child` ended, or `None` if it is still there at `deadline`.
-fn reap(child: Pid, deadline: Instant) -> Option<WaitStatus> {
-    let mut pause = Duration::from_micros(10);
-    loop {
-        match waitpid(child, Some(WaitPidFlag::WNOHANG)) {
-            // Our host ignores SIGCHLD, or has reaped it for us.
-            Err(Errno::ECHILD) => return Some(WaitStatus::Exited(child, 0)),
-            Ok(WaitStatus::StillAlive) | Err(_) if Instant::now() >= deadline => return None,
-            Ok(WaitStatus::StillAlive) | Err(_) => thread::sleep(pause),
-            Ok(status) => return Some(status),
-        }
-        pause = (pause * 2).min(Duration::from_millis(5));
-    }
-}
-
-/// Whether a thread of `child` waits in the kernel, where no signal reaches it.
-fn is_blocked(child: Pid) -> bool {
-    let threads = fs::read_dir(format!("/proc/{child}/task")).into_iter().flatten().flatten();
-    let mut states = threads.flat_map(|thread| fs::read_to_string(thread.path().join("stat")));
-    states.any(|state| state.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('D')))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const PATIENT: Duration = Duration::from_secs(60);
+
     fn shell(script: &str) -> Program {
-        Program::new(Path::new("/bin/sh"), &["-c", script])
+        Program::new("/bin/sh", &["-c", script])
     }
 
-    fn outcome(program: &Program, limit_ms: u64) -> String {
-        let result = program.run(Duration::from_millis(limit_ms), |output| output.ends_with(b"."));
-        result.map_or_else(|failure| failure.to_string(), |output| String::from_utf8(output).unwrap())
+    fn outcome(program: &Program, limit: Duration) -> String {
+        match program.output(limit) {
+            Ok(output) => String::from_utf8(output).unwrap(),
+            Err(failure) => failure.to_string(),
+        }
     }
 
     #[test]
-    fn it_gets_its_input_and_variables_and_no_other_descriptor() {
+    fn it_gets_its_variables_and_no_other_descriptor() {
         let _inheritable = nix::unistd::dup(io::stderr()).unwrap();
-        let program = shell("wc -c; echo $A$HOME; ls /proc/$$/fd").input(vec![0; 1 << 20]).variable("A", "b");
-        assert_eq!(outcome(&program, 60_000), "1048576\nb\n0\n1\n2\n");
+        let program = shell("echo $A$HOME; ls /proc/$$/fd").variable("A", "b").only_if_trusted(Path::new("/dev/null"));
+        assert_eq!(outcome(&program, PATIENT), "b\n0\n1\n2\n");
     }
 
     #[test]
-    fn a_whole_answer_is_taken_from_a_program_that_stays() {
-        assert_eq!(outcome(&shell("printf done.; sleep 600"), 60_000), "done.");
+    fn each_way_to_fail_is_named_also_through_a_shield() {
+        let brief = Duration::from_millis(50);
+        for lineage in [Lineage::Dependent, Lineage::Shielded] {
+            for (script, limit, expected) in [
+                ("sleep 600", brief, "timed out after 50 ms"),
+                ("exec >&- 2>&-; sleep 600", brief, "timed out after 50 ms"),
+                ("kill -SEGV $$", PATIENT, "crashed with SIGSEGV"),
+                ("echo no >&2; exit 3", PATIENT, "exited with status 3: no"),
+                ("yes", PATIENT, "printed more than 4194304 bytes"),
+            ] {
+                assert_eq!(outcome(&shell(script).lineage(lineage), limit), expected);
+            }
+        }
+        assert_eq!(outcome(&Program::new("/etc", &[""]), PATIENT), "could not be executed");
     }
 
     #[test]
-    fn each_way_to_fail_is_named() {
-        assert_eq!(outcome(&shell("sleep 600"), 50), "timed out after 50 ms");
-        assert_eq!(outcome(&shell("exec >&-; sleep 600"), 50), "timed out after 50 ms");
-        assert_eq!(outcome(&shell("kill -SEGV $$"), 60_000), "crashed with SIGSEGV");
-        assert_eq!(outcome(&shell("echo no >&2; exit 3").keep_errors(), 60_000), "exited with status 3: no");
-        assert_eq!(outcome(&shell("yes"), 60_000), "printed more than 4194304 bytes");
-        assert_eq!(outcome(&Program::new(Path::new("/etc"), &[""]), 60_000), "could not be executed");
+    fn a_shielded_program_is_not_our_child() {
+        let parent = |lineage| outcome(&shell("echo $PPID").lineage(lineage), PATIENT);
+        assert_eq!(parent(Lineage::Dependent).trim(), std::process::id().to_string());
+        assert_ne!(parent(Lineage::Shielded), parent(Lineage::Dependent));
+    }
+
+    #[test]
+    fn a_program_that_others_could_replace_is_not_run() {
+        let program = Program::new("/tmp/../bin/sh", &["-c", "true"]).only_if_trusted(Path::new("/dev/null"));
+        assert_eq!(outcome(&program, PATIENT), "was not run: /tmp has mode 1777, so others can write it");
+    }
+
+    #[test]
+    fn an_answer_is_taken_from_a_part_that_stays_and_rubbish_is_not() {
+        let request = "x".repeat(1 << 20);
+        let ask = |script| shell(script).ask(&request, &[], PATIENT)?.receive::<String>();
+        // It sends the request back, once it has all of it.
+        assert_eq!(ask(r#"printf %s "$(cat)" >&0; sleep 600"#).unwrap(), request);
+        assert_eq!(ask("cat >/dev/null").unwrap_err().to_string(), "gave no reply");
+        assert!(matches!(ask("cat >/dev/null; yes >&0"), Err(Failure::Invalid(_))));
     }
 }

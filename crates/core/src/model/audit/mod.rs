@@ -1,0 +1,138 @@
+//! What `audit` knows of a node's configuration, and the changes that it advises.
+
+pub mod change;
+pub mod release;
+
+use crate::model::devices::GpuId;
+use self::change::Change;
+use self::change::Place;
+use self::release::Build;
+use self::release::Release;
+use super::config::Config;
+use super::devices::Card;
+use super::devices::DeviceFile;
+
+#[derive(Default)]
+pub struct Survey {
+    pub node: String,
+    pub slurm_conf: String,
+    /// The path of this program.
+    pub binary: String,
+    /// The installed release, and the one that the admin asks about.
+    pub release: Option<Release>,
+    pub upgrade: Option<Release>,
+    /// `None` on a machine that is no node of the cluster.
+    pub gpus: Option<Gpus>,
+    pub mpi: Vec<MpiPlugin>,
+    pub mpi_default: Setting,
+    /// `None` if it cannot be read.
+    pub stack: Option<Stack>,
+    pub task_prolog: Option<Script>,
+    pub controller_epilogs: Vec<Script>,
+    /// A file of jobstats on this node.
+    pub jobstats: Option<String>,
+    /// jobstats has a database of its own, and leaves AdminComment alone.
+    pub jobstats_has_store: bool,
+    pub site: Site,
+    pub partitions: Vec<String>,
+    pub untrusted: Vec<Untrusted>,
+    /// What could not be established.
+    pub gaps: Vec<String>,
+}
+
+/// A key of one of Slurm's files. Its place has no line if it is not set.
+#[derive(Default)]
+pub struct Setting {
+    pub value: String,
+    pub place: Place,
+}
+
+#[derive(Default)]
+pub struct Gpus {
+    pub gres_conf: String,
+    pub lines: Vec<GresLine>,
+    pub autodetect: Option<String>,
+    /// The node's `Gres=` in slurm.conf, and its number of GPUs. `None` for a dynamic node.
+    pub declared: Option<(Setting, usize)>,
+    pub gres_types: Setting,
+    /// The minors that Slurm hands out, in its order if `ordered`.
+    pub managed: Vec<GpuId>,
+    pub ordered: bool,
+    /// The minors of the device nodes that exist.
+    pub present: Vec<GpuId>,
+    /// In PCI order. Empty if they could not be read.
+    pub cards: Vec<Card>,
+    pub has_mig: bool,
+    /// Slurm may hand out another vendor's GPUs too.
+    pub other_vendor: bool,
+    pub task_plugin: Setting,
+    pub constrain_devices: Setting,
+    pub confined: bool,
+}
+
+/// One of gres.conf's lines about this node's GPUs.
+pub struct GresLine {
+    pub place: Place,
+    pub flags: Vec<String>,
+    /// The files of each GPU or MIG instance.
+    pub gpus: Vec<Vec<DeviceFile>>,
+    /// Other nodes read this line too.
+    pub is_shared: bool,
+}
+
+pub struct MpiPlugin {
+    pub name: String,
+    /// What srun says if it does not load.
+    pub failure: Option<String>,
+}
+
+/// plugstack.conf with its includes, in Slurm's order.
+#[derive(Default)]
+pub struct Stack {
+    pub file: String,
+    pub ours: Vec<Plugin>,
+    /// A line of pyxis's that comes before the first of ours.
+    pub pyxis_before: Option<Place>,
+    /// The plugin of the first line, or else the one installed beside this binary.
+    pub library: String,
+    /// `None` if the library is not there, or does not say.
+    pub build: Option<Build>,
+}
+
+pub struct Plugin {
+    pub place: Place,
+    /// The line's words: how, the path, and the arguments.
+    pub words: Vec<String>,
+    /// Why the file cannot be a plugin.
+    pub fault: Option<String>,
+}
+
+/// A program that slurm.conf names.
+pub struct Script {
+    pub path: String,
+    pub named_at: Place,
+    /// Its lines without the comments. `None` if it is not on this machine, or is no text.
+    pub lines: Option<Vec<Place>>,
+}
+
+#[derive(Default)]
+pub struct Site {
+    pub file: String,
+    pub lines: Vec<Place>,
+    /// The defaults, if there is a mistake.
+    pub config: Config,
+    pub mistake: Option<(Place, String)>,
+}
+
+pub struct Untrusted {
+    pub what: &'static str,
+    pub cause: String,
+    pub change: Change,
+}
+
+impl Survey {
+    /// `None` if nobody asked, or the plugin does not say.
+    pub fn loads_after_upgrade(&self) -> Option<bool> {
+        Some(self.stack.as_ref()?.build.as_ref()?.loads_on.contains(&self.upgrade?))
+    }
+}

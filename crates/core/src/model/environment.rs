@@ -1,0 +1,78 @@
+//! A process's environment as data. Neither names nor values need be UTF-8.
+
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+};
+
+use super::facts::VARIABLES;
+use super::software::LIBRARY_PATH;
+
+/// They decide which libraries a program gets.
+pub const LOADER_VARIABLES: [&str; 2] = [LIBRARY_PATH, "LD_PRELOAD"];
+/// What sbatch's or srun's `--export` said, which may be a list of any variables and their values.
+pub const EXPORT: &str = "SLURM_EXPORT_ENV";
+
+/// Whether the checks judge the whole value of this variable, so that a record may hold it.
+pub fn is_judged(name: &str) -> bool {
+    name != EXPORT && (VARIABLES.contains(&name) || LOADER_VARIABLES.contains(&name))
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Environment(Vec<OsString>);
+
+fn split(entry: &OsStr) -> Option<(&OsStr, &OsStr)> {
+    let bytes = entry.as_bytes();
+    let at = bytes.iter().position(|byte| *byte == b'=')?;
+    Some((OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
+}
+
+impl Environment {
+    /// From `NAME=value` entries.
+    pub fn new(entries: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self(entries.into_iter().map(Into::into).collect())
+    }
+
+    pub fn of_this_process() -> Self {
+        Self::new(std::env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("="))))
+    }
+
+    pub fn entries(&self) -> &[OsString] {
+        &self.0
+    }
+
+    pub fn into_entries(self) -> Vec<OsString> {
+        self.0
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().filter_map(|entry| split(entry))
+    }
+
+    /// The first value, as `getenv` gives.
+    pub fn get(&self, name: &str) -> Option<&OsStr> {
+        let mut entries = self.0.iter().map(|entry| entry.as_bytes());
+        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(OsStr::from_bytes)
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(|value| value.to_string_lossy().into_owned())
+    }
+
+    /// The value, if it may be copied into the facts, which users pass on to others.
+    pub fn recordable(&self, name: &str) -> Option<String> {
+        let value = self.text(name)?;
+        let is_keyword = ["ALL", "NONE", "NIL"].iter().any(|word| value.eq_ignore_ascii_case(word));
+        (name != EXPORT || is_keyword).then_some(value)
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.get(name)?.to_str()?.parse().ok()
+    }
+
+    pub fn edit(&mut self, name: impl AsRef<OsStr>, value: Option<&OsStr>) {
+        let name = name.as_ref();
+        self.0.retain(|entry| split(entry).is_none_or(|(other, _)| other != name));
+        self.0.extend(value.map(|value| [name, value].join(OsStr::new("="))));
+    }
+}

@@ -1,0 +1,22 @@
+use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
+
+pub const RULE: Rule = Rule {
+    severity: Severity::Error,
+    audience: Audience::Admin,
+    family: Family::Own,
+    repairs: Repairs::Never,
+    found_by: FoundBy::Audit,
+    explanation: EXPLANATION,
+    example: None,
+};
+
+const EXPLANATION: &str = "\
+The site's config has a mistake.
+
+**Cause.** A config that cannot be read or parsed turns the checks off. A partition that \
+slurm.conf does not have is a warning: its mode applies to no job.
+
+**Evidence.** The file, the line, and the nearest valid word.
+
+**Cure.** Correct the line. The next job reads it, with no restart.
+";

@@ -1,0 +1,48 @@
+use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
+use crate::code::Code;
+use crate::checks::gpus;
+use crate::checks::ownership::Ownership;
+use crate::model::facts::Allocation;
+use crate::model::facts::Facts;
+use crate::model::finding::Finding;
+
+pub const RULE: Rule = Rule {
+    severity: Severity::Note,
+    audience: Audience::User,
+    family: Family::Device,
+    repairs: Repairs::Never,
+    found_by: FoundBy::Check(check),
+    explanation: EXPLANATION,
+    example: Some(EXAMPLE),
+};
+
+const EXPLANATION: &str = "\
+Each task can open only its own GPUs, and not those of the other tasks on the node.
+
+**Cause.** `--gpus-per-task` and `--gpu-bind` put each task in a device cgroup of its own. That \
+is harmless for independent tasks, but NCCL's peer-to-peer transport and CUDA IPC need to open \
+the peers' GPUs, and fail or slow down.
+
+**Evidence.** How many of the step's GPUs on this node the task can open.
+
+**Cure.** If the tasks talk to each other through their GPUs, add \
+`--gres-flags=allow-task-sharing` (Slurm 23.11 and later), or use `--gpus-per-node` and pick a \
+device by `SLURM_LOCALID`.
+";
+
+const EXAMPLE: &str = r#"{
+    "/task/allocation/gpus": {"task": [2], "step": [1, 2], "step_count": 2}
+}"#;
+
+fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
+    let (Some(Allocation::Gpus { task, step_count, .. }), Ownership::Own { step, .. }) =
+        (facts.allocation(), ownership)
+    else {
+        return None;
+    };
+    (task.len() < *step_count && step.len() < *step_count && !facts.is_unconfined()).then(|| {
+        let message = format!("this task can open {} of the step's {} on the node", step.len(), gpus(*step_count));
+        Finding::new(Code::GpuBoundPerTask, message)
+            .help("for NCCL or CUDA IPC between tasks, add --gres-flags=allow-task-sharing")
+    })
+}

@@ -1,0 +1,85 @@
+//! The registry of findings: a line here, and a file beside this one, for each code.
+//!
+//! Checks run, and their repairs are tried, in this order.
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use crate::code::Rule;
+
+macro_rules! registry {
+    ($(mod $module:ident => $code:ident $name:literal;)*) => {
+        $(mod $module;)*
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String", into = "&str")]
+        pub enum Code { $($code),* }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$(Code::$code),*];
+            pub const NAMES: &[&str] = &[$($name),*];
+
+            pub fn rule(self) -> &'static Rule {
+                match self { $(Code::$code => &$module::RULE),* }
+            }
+        }
+    };
+}
+
+registry! {
+    mod driver_missing => DriverMissing "driver-missing";
+    mod driver_mismatch => DriverMismatch "driver-mismatch";
+    mod uvm_missing => UvmMissing "uvm-missing";
+    mod gpu_lost => GpuLost "gpu-lost";
+    mod gpu_unhealthy => GpuUnhealthy "gpu-unhealthy";
+    mod fabric_not_ready => FabricNotReady "fabric-not-ready";
+    mod gpu_busy => GpuBusy "gpu-busy";
+    mod gpu_missing => GpuMissing "gpu-missing";
+    mod gpu_denied => GpuDenied "gpu-denied";
+    mod gpu_unconfined => GpuUnconfined "gpu-unconfined";
+    mod gpu_bound_per_task => GpuBoundPerTask "gpu-bound-per-task";
+    mod gpu_not_requested => GpuNotRequested "gpu-not-requested";
+    mod mask_invalid => MaskInvalid "mask-invalid";
+    mod mask_mismatch => MaskMismatch "mask-mismatch";
+    mod mask_missing => MaskMissing "mask-missing";
+    mod mask_order => MaskOrder "mask-order";
+    mod mask_foreign => MaskForeign "mask-foreign";
+    mod export_disabled => ExportDisabled "export-disabled";
+    mod pmi_mismatch => PmiMismatch "pmi-mismatch";
+    mod pmi_singletons => PmiSingletons "pmi-singletons";
+    mod pmi_in_shell => PmiInShell "pmi-in-shell";
+    mod pmi_used_up => PmiUsedUp "pmi-used-up";
+    mod pmi_fd_stale => PmiFdStale "pmi-fd-stale";
+    mod mpi_launcher_mismatch => MpiLauncherMismatch "mpi-launcher-mismatch";
+    mod memlock_low => MemlockLow "memlock-low";
+    mod cuda_init_failed => CudaInitFailed "cuda-init-failed";
+    mod libcuda_missing => LibcudaMissing "libcuda-missing";
+    mod libcuda_stub => LibcudaStub "libcuda-stub";
+    mod libcuda_compat => LibcudaCompat "libcuda-compat";
+    mod driver_too_old => DriverTooOld "driver-too-old";
+    mod arch_unsupported => ArchUnsupported "arch-unsupported";
+    mod arch_jit => ArchJit "arch-jit";
+    mod framework_cpu_only => FrameworkCpuOnly "framework-cpu-only";
+    mod library_missing => LibraryMissing "library-missing";
+    mod library_shadowed => LibraryShadowed "library-shadowed";
+    mod container_no_gpu => ContainerNoGpu "container-no-gpu";
+    mod check_incomplete => CheckIncomplete "check-incomplete";
+    mod gres_unlisted => GresUnlisted "gres-unlisted";
+    mod gres_missing => GresMissing "gres-missing";
+    mod gres_duplicate => GresDuplicate "gres-duplicate";
+    mod gres_order => GresOrder "gres-order";
+    mod gres_no_mask => GresNoMask "gres-no-mask";
+    mod gres_foreign_mask => GresForeignMask "gres-foreign-mask";
+    mod devices_unconstrained => DevicesUnconstrained "devices-unconstrained";
+    mod mpi_plugin_broken => MpiPluginBroken "mpi-plugin-broken";
+    mod plugstack_missing => PlugstackMissing "plugstack-missing";
+    mod plugstack_line => PlugstackLine "plugstack-line";
+    mod plugstack_order => PlugstackOrder "plugstack-order";
+    mod plugin_incompatible => PluginIncompatible "plugin-incompatible";
+    mod task_prolog_later => TaskPrologLater "task-prolog-later";
+    mod admin_comment_taken => AdminCommentTaken "admin-comment-taken";
+    mod file_untrusted => FileUntrusted "file-untrusted";
+    mod config_invalid => ConfigInvalid "config-invalid";
+}

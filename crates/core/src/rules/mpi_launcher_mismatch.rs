@@ -1,0 +1,67 @@
+use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
+use crate::code::Code;
+use crate::checks::ownership::Ownership;
+use crate::checks::pmi::loads;
+use crate::model::facts::Facts;
+use crate::model::finding::Finding;
+use crate::model::mpi::Family as MpiFamily;
+use crate::model::mpi::Start;
+
+pub const RULE: Rule = Rule {
+    severity: Severity::Error,
+    audience: Audience::User,
+    family: Family::Software,
+    repairs: Repairs::Never,
+    found_by: FoundBy::Check(check),
+    explanation: EXPLANATION,
+    example: Some(EXAMPLE),
+};
+
+const EXPLANATION: &str = "\
+`mpirun` and the program come from different MPIs.
+
+**Cause.** Open MPI's launcher speaks PMIx, and that of MPICH, MVAPICH and Intel MPI speaks PMI. \
+A program of the other family does not hear it, and runs as separate copies that are each rank 0 \
+of 1, or aborts. Usually a conda environment or a second module has put its own `mpirun` first \
+in `PATH`.
+
+**Evidence.** The launcher's file, and the library that the loader will pick for the program.
+
+**Cure.** Use the `mpirun` of the MPI that the program was built with, or start the program with \
+srun.
+";
+
+const EXAMPLE: &str = r#"{
+    "/program/mpi": {
+        "name": "MPICH",
+        "family": "mpich",
+        "library": "/usr/lib/libmpi.so",
+        "user": "./solver",
+        "none": "solo",
+        "pmi2": "works",
+        "pmix": "solo"
+    },
+    "/program/launcher": {"path": "/usr/bin/mpirun", "is_open_mpi": true, "ranks": 4}
+}"#;
+
+fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
+    let program = facts.program.known()?;
+    let (launcher, mpi) = (program.launcher.as_ref()?, program.mpi.as_ref()?);
+    let is_foreign = match mpi.family {
+        MpiFamily::Orte | MpiFamily::OpenMpi => !launcher.is_open_mpi,
+        // An MPICH that speaks PMIx does start under Open MPI's launcher.
+        MpiFamily::Mpich | MpiFamily::Intel => {
+            launcher.is_open_mpi && (matches!(mpi.pmix, Start::Solo | Start::Aborts) || mpi.needs_plain_pmix)
+        }
+        MpiFamily::Other => false,
+    };
+    let maker = if launcher.is_open_mpi { "Open MPI" } else { "the MPICH family" };
+    let message = format!(
+        "{} belongs to {maker} and the program to {}, so its ranks will not find each other",
+        launcher.path, mpi.name
+    );
+    let finding = Finding::new(Code::MpiLauncherMismatch, message)
+        .evidence([loads(mpi)])
+        .help("use the mpirun of the MPI that the program was built with");
+    (is_foreign && launcher.ranks != Some(1)).then_some(Finding { provisional: mpi.module.is_some(), ..finding })
+}

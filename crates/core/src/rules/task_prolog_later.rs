@@ -1,0 +1,23 @@
+use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
+
+pub const RULE: Rule = Rule {
+    severity: Severity::Note,
+    audience: Audience::Admin,
+    family: Family::Own,
+    repairs: Repairs::Never,
+    found_by: FoundBy::Audit,
+    explanation: EXPLANATION,
+    example: None,
+};
+
+const EXPLANATION: &str = "\
+The site's TaskProlog runs after the check, and can undo it.
+
+**Cause.** A TaskProlog can change the mask once the plugin has looked, so mask findings cannot \
+stop a task. It is a warning if the script mentions `CUDA_VISIBLE_DEVICES`.
+
+**Evidence.** The script's line that has the variable.
+
+**Cure.** End the script with `exec gpu-preflight task-prolog`. That call sees the script's own \
+environment, so `export` there what the script prints for Slurm.
+";

@@ -1,0 +1,40 @@
+//! `gpu-preflight part NAME`: what the plugin and the commands start in processes of their own.
+//!
+//! This is the only place where root's crate and the one that reads users' files meet.
+
+use std::{ffi::{OsStr, OsString}, io};
+
+use inspect::{engine::AskNvml, inspector, selector, verdict};
+use root::{
+    nvml::{self, Order},
+    step_helper::{self, Inspection},
+};
+
+use crate::commands::{Status, manual};
+
+pub fn run(name: &OsStr, arguments: &[OsString]) -> Status {
+    let outcome = match (name.to_str(), arguments) {
+        (Some("step"), []) => step(),
+        (Some("selector"), []) => selector::part(),
+        (Some("check"), []) => verdict::part(ask_nvml_directly()),
+        (Some("cuda"), []) => root::cuda::part(),
+        (Some("nvml"), []) => nvml::part::run(),
+        (Some("prolog"), []) => root::prolog::part(),
+        (Some("fabric"), []) => root::prolog::follow_fabric().map_err(io::Error::other),
+        (Some("manual"), [folder]) => return manual::run(folder.as_ref()),
+        _ => return Err("this release has no such part".to_owned()),
+    };
+    outcome.map(|()| false).map_err(|error| format!("part {}: {error}", name.display()))
+}
+
+fn step() -> io::Result<()> {
+    // SAFETY: `main` has started no thread.
+    if let Some(Inspection { request, policy, plugin, recorder }) = unsafe { step_helper::start()? } {
+        inspector::run(request, policy, &plugin, recorder);
+    }
+    Ok(())
+}
+
+fn ask_nvml_directly() -> AskNvml {
+    Box::new(|targets, limit| nvml::ask(&Order::of(targets), limit))
+}

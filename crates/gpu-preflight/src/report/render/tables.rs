@@ -1,0 +1,153 @@
+//! The sentences and tables that the terminal and the page share.
+
+use preflight_core::model::record::Verdict;
+use crate::report::totals::summary::Count;
+use crate::report::totals::summary::Event;
+use crate::report::totals::summary::Story;
+use crate::report::totals::summary::Summary;
+
+pub struct Table {
+    pub title: &'static str,
+    /// A heading that starts with `#` is that of a column of numbers.
+    headings: &'static [&'static str],
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    /// Each heading, and whether its column holds numbers.
+    pub fn columns(&self) -> impl Iterator<Item = (&'static str, bool)> {
+        self.headings.iter().map(|heading| (heading.trim_start_matches('#'), heading.starts_with('#')))
+    }
+}
+
+pub fn share(part: u64, whole: u64) -> String {
+    match part as f64 * 100.0 / whole as f64 {
+        _ if whole == 0 => "-".to_owned(),
+        percent if part > 0 && percent < 0.1 => "<0.1%".to_owned(),
+        percent if part < whole && percent > 99.9 => ">99.9%".to_owned(),
+        percent => format!("{percent:.1}%"),
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn headline(summary: &Summary) -> String {
+    let jobs = summary.gpu_jobs;
+    match (summary.input.records, jobs.total) {
+        (0, _) if summary.filters.is_empty() => "No records were found.".to_owned(),
+        (0, _) => "No records match.".to_owned(),
+        (_, 0) => "No GPU job left a record.".to_owned(),
+        (_, total) => {
+            format!("{} of {} had a fault ({}).", jobs.faulty, counted(total, "GPU job"), share(jobs.faulty, total))
+        }
+    }
+}
+
+pub fn details(summary: &Summary) -> Vec<String> {
+    let (jobs, others) = (summary.gpu_jobs, summary.other_jobs.faulty);
+    let lines = [
+        (jobs.faulty > 0).then(|| {
+            format!("{} with an error, {} with a warning, {} wholly repaired.", jobs.error, jobs.warning, jobs.repaired)
+        }),
+        (jobs.unknown > 0)
+            .then(|| format!("{} without a fault could not be fully checked.", counted(jobs.unknown, "GPU job"))),
+        (others > 0).then(|| format!("{} without GPUs had a fault.", counted(others, "job"))),
+        summary.first.as_ref().zip(summary.last.as_ref()).map(|(first, last)| format!("From {first} to {last}.")),
+        (!summary.filters.is_empty()).then(|| format!("Only {}.", summary.filters.join(" "))),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+/// What was read, and what was not.
+pub fn footer(summary: &Summary) -> Vec<String> {
+    let input = &summary.input;
+    let mut lines =
+        vec![format!("{} from {}.", counted(input.records, "record"), counted(summary.nodes.len() as u64, "node"))];
+    let skipped = [
+        (input.duplicates, "duplicate", String::new()),
+        (input.damaged, "damaged line", format!(" (first at {})", input.first_damaged.as_deref().unwrap_or(""))),
+        (input.plain_lines, "plain line", " of gpu-preflight's".to_owned()),
+        (input.other_lines, "other line", String::new()),
+    ];
+    let skipped: Vec<String> = skipped
+        .iter()
+        .filter(|(count, ..)| *count > 0)
+        .map(|(count, noun, rest)| counted(*count, noun) + rest)
+        .collect();
+    lines.extend((!skipped.is_empty()).then(|| format!("Skipped {}.", skipped.join(", "))));
+    lines.extend(input.unread.iter().map(|cause| format!("Not read to its end: {cause}")));
+    lines
+}
+
+fn leading(counts: &[Count]) -> String {
+    let mut names: Vec<String> = counts.iter().take(2).map(|count| format!("{} {}", count.code, count.count)).collect();
+    names.extend((counts.len() > 2).then(|| format!("{} more", counts.len() - 2)));
+    names.join(", ")
+}
+
+macro_rules! row {
+    ($($cell:expr),*) => { vec![$($cell.to_string()),*] };
+}
+
+/// Those that have rows.
+pub fn all(summary: &Summary) -> Vec<Table> {
+    let faults = summary.faults.iter().map(|f| row![f.code, f.jobs, f.repaired, f.node_checks, f.nodes, f.users]);
+    let unhealthy = summary.nodes.iter().filter(|node| node.root_faults > 0).map(|node| {
+        row![node.name, node.root_faults, node.last_root_fault.as_deref().unwrap_or(""), leading(&node.found_by_root)]
+    });
+    let mut nodes: Vec<_> = summary.nodes.iter().filter(|node| !node.found_by_tasks.is_empty()).collect();
+    nodes.sort_by_key(|node| std::cmp::Reverse(node.faulty_jobs));
+    let nodes = nodes
+        .iter()
+        .map(|n| row![n.name, n.faulty_jobs, n.jobs, share(n.faulty_jobs, n.jobs), leading(&n.found_by_tasks)]);
+    let users = summary.users.iter().filter(|user| user.faulty_jobs > 0);
+    let users = users.map(|u| row![u.name, u.faulty_jobs, u.jobs, share(u.faulty_jobs, u.jobs), leading(&u.faults)]);
+    let repairs = summary.repairs.iter().map(|repair| row![repair.code, repair.jobs]);
+    let table = |title, headings, rows| Table { title, headings, rows };
+    let tables = [
+        table("Faults", &["Finding", "#Jobs", "#Repaired", "#Node checks", "#Nodes", "#Users"], faults.collect()),
+        table("Nodes on which root found faults", &["Node", "#Times", "Last", "Findings"], unhealthy.collect()),
+        table(
+            "Nodes on which tasks reported faults",
+            &["Node", "#Faulty", "#Jobs", "#Share", "Reported"],
+            nodes.collect(),
+        ),
+        table("Users", &["User", "#Faulty", "#Jobs", "#Share", "Findings"], users.collect()),
+        table("Repairs", &["Finding", "#Jobs"], repairs.collect()),
+    ];
+    tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+}
+
+/// A job's history, as lines that are indented under their record.
+pub fn story(story: &Story) -> Vec<String> {
+    let mut lines = Vec::new();
+    for event in &story.events {
+        lines.push(heading(event));
+        for told in &event.findings {
+            let label = match told.verdict {
+                _ if told.repair.is_some() => "fixed".to_owned(),
+                Verdict::Ok => "note".to_owned(),
+                verdict => verdict.to_string(),
+            };
+            lines.push(format!("  {label}[{}] {}", told.code, told.message));
+            lines.extend(match &told.repair {
+                Some(repair) => Some(format!("    changed: {repair}")),
+                None => (!told.help.is_empty()).then(|| format!("    help: {}", told.help)),
+            });
+        }
+    }
+    lines.extend(story.remarks.iter().cloned());
+    if lines.is_empty() {
+        lines.push("It left no record here. A healthy job without GPUs leaves none.".to_owned());
+    }
+    lines
+}
+
+fn heading(event: &Event) -> String {
+    let job = event.array_task.clone().unwrap_or_else(|| event.job.to_string());
+    let step = event.step.as_ref().map(|step| format!(".{step}")).unwrap_or_default();
+    let Event { time, node, user, stage, verdict, .. } = event;
+    format!("{time} {job}{step} on {node}: {verdict} ({stage}, {user}, {})", counted(event.gpus as u64, "GPU"))
+}

@@ -1,0 +1,148 @@
+//! What is kept of each record while the logs stream by: 32 bytes, with each distinct name stored once.
+
+use std::{
+    borrow::Borrow,
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
+
+use wire::text::printable;
+
+pub use super::history::History;
+pub use super::history::JobId;
+use super::entry::Entry;
+use super::summary::Input;
+use super::summary::Summary;
+use super::tally;
+use preflight_core::model::record::Verdict;
+
+const LONGEST_NAME: usize = 100;
+
+/// Numbers the distinct values in the order in which they first come.
+#[derive(Default)]
+pub(super) struct Numbered<T> {
+    numbers: HashMap<T, u32>,
+    pub values: Vec<T>,
+}
+
+impl<T: Hash + Eq> Numbered<T> {
+    fn number<V: Hash + Eq + ToOwned<Owned = T> + ?Sized>(&mut self, value: &V) -> u32
+    where
+        T: Borrow<V>,
+    {
+        self.numbers.get(value).copied().unwrap_or_else(|| {
+            let number = self.values.len() as u32;
+            self.numbers.insert(value.to_owned(), number);
+            self.values.push(value.to_owned());
+            number
+        })
+    }
+}
+
+impl Numbered<String> {
+    pub fn name(&self, number: u32) -> String {
+        printable(&self.values[number as usize], LONGEST_NAME)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Mark {
+    pub code: u32,
+    pub verdict: Verdict,
+    pub applied: bool,
+}
+
+impl Hash for Mark {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.code, self.verdict as u8, self.applied).hash(hasher);
+    }
+}
+
+/// What a record says, apart from who and where. A cluster has few distinct ones.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Outcome {
+    pub by_root: bool,
+    pub has_gpus: bool,
+    pub marks: Vec<Mark>,
+}
+
+/// Sorting brings together a job's rows, and within them a node's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Row {
+    pub cluster: u32,
+    /// What counts once: the array, or else the job. 0 for a check outside any job.
+    pub unit: u32,
+    pub node: u32,
+    pub job: u32,
+    pub time: u32,
+    pub user: u32,
+    pub outcome: u32,
+    /// Tells two records of one second from one record that came twice.
+    pub fingerprint: u32,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub(super) rows: Vec<Row>,
+    pub(super) clusters: Numbered<String>,
+    pub(super) nodes: Numbered<String>,
+    pub(super) users: Numbered<String>,
+    pub(super) codes: Numbered<String>,
+    pub(super) outcomes: Numbered<Outcome>,
+    /// With one, only that job counts.
+    pub history: Option<History>,
+}
+
+impl Ledger {
+    pub fn new(job: Option<JobId>) -> Self {
+        Self { history: job.map(History::new), ..Self::default() }
+    }
+
+    pub fn add(&mut self, entry: &Entry) {
+        let marks = entry.findings.iter().map(|found| Mark {
+            code: self.codes.number(&*found.code.0),
+            verdict: found.verdict(),
+            applied: found.applied,
+        });
+        let outcome = Outcome { by_root: entry.by_root(), has_gpus: entry.has_gpus(), marks: marks.collect() };
+        let mut hasher = DefaultHasher::new();
+        (&entry.step, &entry.stage, &entry.findings).hash(&mut hasher);
+        let row = Row {
+            cluster: self.clusters.number(super::entry::text(&entry.cluster)),
+            unit: entry.array_job.or(entry.job).unwrap_or(0),
+            node: self.nodes.number(&*entry.node.0),
+            job: entry.job.unwrap_or(0),
+            time: entry.time,
+            user: self.users.number(&*entry.who()),
+            outcome: self.outcomes.number(&outcome),
+            fingerprint: hasher.finish() as u32,
+        };
+        if self.history.as_mut().is_none_or(|history| history.offer(entry, row.cluster)) {
+            self.rows.push(row);
+        }
+    }
+
+    pub fn summary(mut self, mut input: Input) -> Summary {
+        if let Some(history) = &self.history {
+            self.rows.retain(|row| history.holds(row.cluster, row.job));
+        }
+        // A record may lack its cluster's name. That leaves no doubt while there is only one.
+        let has_several_clusters = self.clusters.values.iter().filter(|name| !name.is_empty()).count() > 1;
+        if !has_several_clusters {
+            self.rows.iter_mut().for_each(|row| row.cluster = 0);
+        }
+        // The prolog is not told a job's array, which the job's other records name.
+        self.rows.sort_unstable_by_key(|row| (row.cluster, row.job));
+        for rows in self.rows.chunk_by_mut(|a, b| (a.cluster, a.job) == (b.cluster, b.job)) {
+            if let Some(array) = rows.iter().find(|row| row.unit != row.job).map(|row| row.unit) {
+                rows.iter_mut().for_each(|row| row.unit = array);
+            }
+        }
+        self.rows.sort_unstable();
+        let with_repeats = self.rows.len();
+        self.rows.dedup();
+        (input.records, input.duplicates) = (self.rows.len() as u64, (with_repeats - self.rows.len()) as u64);
+        let summary = tally::add_up(&self, has_several_clusters);
+        Summary { input, job: self.history.map(History::finish), ..summary }
+    }
+}

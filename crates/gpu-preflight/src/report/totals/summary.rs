@@ -1,0 +1,167 @@
+//! What the records add up to. This is `report --json`, and its text is already printable.
+
+use serde::Serialize;
+
+use super::entry::is_fault;
+use preflight_core::model::record::Verdict;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Summary {
+    pub schema: u32,
+    /// The options that narrowed it.
+    pub filters: Vec<String>,
+    pub first: Option<String>,
+    pub last: Option<String>,
+    pub input: Input,
+    pub gpu_jobs: Jobs,
+    /// Only those with a finding leave a record, so these have no rate.
+    pub other_jobs: Jobs,
+    pub faults: Vec<Fault>,
+    pub repairs: Vec<Repair>,
+    pub nodes: Vec<Node>,
+    pub users: Vec<User>,
+    pub days: Vec<Day>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Story>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Input {
+    /// Those that pass the filters, each once.
+    pub records: u64,
+    pub duplicates: u64,
+    pub damaged: u64,
+    /// As FILE:LINE.
+    pub first_damaged: Option<String>,
+    /// Lines of ours that are no records, such as why a job was not checked.
+    pub plain_lines: u64,
+    pub other_lines: u64,
+    /// Files that could not be read to their end, and why.
+    pub unread: Vec<String>,
+}
+
+/// Jobs by their worst verdict.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Jobs {
+    pub total: u64,
+    /// The sum of the last three.
+    pub faulty: u64,
+    pub ok: u64,
+    pub unknown: u64,
+    pub repaired: u64,
+    pub warning: u64,
+    pub error: u64,
+}
+
+impl Jobs {
+    pub fn add(&mut self, verdict: Verdict) {
+        self.total += 1;
+        self.faulty += u64::from(is_fault(verdict));
+        *match verdict {
+            Verdict::Ok => &mut self.ok,
+            Verdict::Unknown => &mut self.unknown,
+            Verdict::Repaired => &mut self.repaired,
+            Verdict::Warning => &mut self.warning,
+            Verdict::Error => &mut self.error,
+        } += 1;
+    }
+
+    pub fn by_verdict(&self) -> [(Verdict, u64); 5] {
+        [
+            (Verdict::Error, self.error),
+            (Verdict::Warning, self.warning),
+            (Verdict::Repaired, self.repaired),
+            (Verdict::Unknown, self.unknown),
+            (Verdict::Ok, self.ok),
+        ]
+    }
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Fault {
+    pub code: String,
+    pub jobs: u64,
+    /// Those of the jobs in which it was repaired wherever it was found.
+    pub repaired: u64,
+    /// Checks outside any job that found it.
+    pub node_checks: u64,
+    pub nodes: u64,
+    pub users: u64,
+}
+
+/// The jobs in which a repair was applied, also a note's.
+#[derive(Debug, Serialize)]
+pub struct Repair {
+    pub code: String,
+    pub jobs: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Node {
+    pub name: String,
+    pub jobs: u64,
+    /// Whoever found the fault. It says nothing certain about the node.
+    pub faulty_jobs: u64,
+    /// The node's health: the jobs and node checks in which root found a fault.
+    pub root_faults: u64,
+    pub last_root_fault: Option<String>,
+    pub found_by_root: Vec<Count>,
+    pub found_by_tasks: Vec<Count>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct User {
+    pub name: String,
+    pub jobs: u64,
+    pub faulty_jobs: u64,
+    pub faults: Vec<Count>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Count {
+    pub code: String,
+    pub count: u64,
+}
+
+/// The GPU jobs whose first record is of this day, in UTC.
+#[derive(Debug, Serialize)]
+pub struct Day {
+    pub date: String,
+    #[serde(skip)]
+    pub number: u32,
+    #[serde(flatten)]
+    pub jobs: Jobs,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Story {
+    pub id: String,
+    pub events: Vec<Event>,
+    pub remarks: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Event {
+    pub time: String,
+    pub job: u32,
+    pub node: String,
+    pub stage: String,
+    pub step: Option<String>,
+    pub array_task: Option<String>,
+    pub user: String,
+    pub source: String,
+    pub gpus: usize,
+    pub verdict: Verdict,
+    pub findings: Vec<Told>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Told {
+    pub code: String,
+    /// `ok` for a note.
+    pub verdict: Verdict,
+    pub message: String,
+    pub help: String,
+    /// Only one that was applied.
+    pub repair: Option<String>,
+}

@@ -1,0 +1,168 @@
+//! Jupyter's kernels: what a kernel.json will start, and the kernel whose cell we run in.
+
+mod search;
+
+use std::{
+    collections::BTreeMap,
+    ffi::{OsStr, OsString},
+    fs,
+    path::Path,
+};
+
+use serde::Deserialize;
+
+use crate::launch;
+use host::procfs;
+use crate::launch::Launch;
+use crate::process::Process;
+use crate::python;
+use crate::python::activation;
+use crate::python::invocation::Invocation;
+use crate::view::View;
+use preflight_core::model::environment::Environment;
+use preflight_core::model::environment::is_judged;
+use preflight_core::model::software::Kernel;
+
+/// A cell's shell, and a few wrappers, lie between us and the kernel.
+const MOST_ANCESTORS: usize = 6;
+
+#[derive(Deserialize)]
+struct Spec {
+    argv: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+}
+
+/// What a server that has this environment would start.
+#[derive(Clone)]
+pub struct Start {
+    pub command: Vec<OsString>,
+    pub environment: Environment,
+    pub kernel: Kernel,
+    /// Why its library path is not known.
+    pub doubt: Option<String>,
+}
+
+pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> {
+    let server = Launch::read(&View::default(), &["jupyter".into()], environment).executable;
+    let server = server.filter(|path| python::is_python(path));
+    let prefix = server.as_deref().map(python::prefix_of);
+    let found = search::find(name, prefix.as_deref(), environment)?;
+    let file = found.folder.join("kernel.json");
+    let text = View::default().text(&file)?.unwrap_or_default();
+    let spec: Spec = serde_json::from_str(&text).map_err(|error| format!("{}: {}", file.display(), mistake(&error)))?;
+
+    let fill = |word: &String| {
+        let word = word.replace("{resource_dir}", &found.folder.to_string_lossy());
+        OsString::from(word.replace("{prefix}", &prefix.clone().unwrap_or_default().to_string_lossy()))
+    };
+    let mut start = Start {
+        command: spec.argv.iter().map(fill).collect(),
+        environment: environment.clone(),
+        kernel: Kernel { source: file.display().to_string(), ..Kernel::default() },
+        doubt: None,
+    };
+    for (name, value) in &spec.env {
+        let value = activation::substitute(value, |name| environment.text(name));
+        start.environment.edit(name, Some(OsStr::new(&value)));
+        note_variable(&mut start.kernel, name, format!("kernel.json sets {name}"));
+    }
+    let mut activated = found.activated;
+    match start.command.as_slice() {
+        [] => return Err(format!("{}: its argv is empty", file.display())),
+        [_, _, runner, _, conda_environment, ..] if runner == "nb_conda_kernels.runner" => {
+            activated = Some(conda_environment.into());
+            start.command.drain(..5);
+        }
+        [first, ..] if activated.is_none() && is_servers_python(first, server.as_deref()) => {
+            start.command[0] = server.unwrap_or_default().into();
+        }
+        _ => {}
+    }
+    if start.command.first().is_some_and(|first| Path::new(first).ends_with("gpu-preflight")) {
+        let wrapped = start.command.iter().position(|word| word == "--").map_or(0, |at| at + 1);
+        start.command.drain(..wrapped);
+        start.kernel.differences.push("it starts through gpu-preflight run, which repairs what it can".to_owned());
+    }
+    if let Some(prefix) = activated {
+        start.doubt = activation::activate(&prefix, &mut start.environment).err();
+        start.kernel.differences.push(format!("nb_conda_kernels activates {}", prefix.display()));
+    }
+    let launch = Launch::read(&View::default(), &start.command, &start.environment);
+    let Some(executable) = &launch.executable else {
+        let program = start.command.first().cloned().unwrap_or_default();
+        return Err(format!("{}: {} is no program that can be read", file.display(), program.display()));
+    };
+    if python::is_python(executable) {
+        note_differences(&mut start.kernel, executable, &launch.environment);
+    } else {
+        let program = executable.display();
+        start
+            .kernel
+            .differences
+            .push(format!("it starts {program}; run `!gpu-preflight check` in a cell to see what that loads"));
+    }
+    Ok(start)
+}
+
+/// serde quotes a value of the wrong type, which may be a token.
+fn mistake(error: &serde_json::Error) -> String {
+    if !error.is_data() {
+        return error.to_string();
+    }
+    let (line, column) = (error.line(), error.column());
+    format!("it needs argv as a list of strings, and strings in env; see line {line} column {column}")
+}
+
+/// Jupyter takes these names for its own interpreter, whatever `PATH` has.
+fn is_servers_python(word: &OsStr, server: Option<&Path>) -> bool {
+    let real = server.and_then(|server| fs::canonicalize(server).ok());
+    real.is_some_and(|real| word == "python" || word == "python3" || real.file_name() == Some(word))
+}
+
+/// What an activated shell would have, and this interpreter has not.
+fn note_differences(kernel: &mut Kernel, interpreter: &Path, environment: &Environment) {
+    let (view, prefix) = (View::default(), python::prefix_of(interpreter));
+    let is_managed = ["conda-meta", "pyvenv.cfg"].iter().any(|sign| prefix.join(sign).exists());
+    if is_managed
+        && launch::find(&view, OsStr::new("python"), environment).as_deref().and_then(Path::parent) != interpreter.parent()
+    {
+        kernel.differences.push(format!(
+            "{} does not lead PATH, so `!python` and `!pip` are not the kernel's",
+            prefix.join("bin").display()
+        ));
+    }
+    if !activation::is_active(&view, &prefix, environment) {
+        for setting in activation::settings(&view, &prefix) {
+            note_variable(kernel, &setting.name, setting.describe());
+        }
+    }
+}
+
+fn note_variable(kernel: &mut Kernel, name: &str, difference: String) {
+    if is_judged(name) {
+        kernel.differences.push(difference);
+    } else {
+        kernel.private_differences.push(difference);
+    }
+}
+
+/// The kernel that started this process from a cell.
+pub fn enclosing(environment: &Environment) -> Option<(Process, Kernel)> {
+    environment.get("JPY_PARENT_PID")?;
+    let parent = |pid: &u32| {
+        procfs::status_field(&fs::read_to_string(format!("/proc/{pid}/status")).ok()?, "PPid")?.parse().ok()
+    };
+    let is_kernel = |pid: &u32| {
+        let words = procfs::words(*pid, "cmdline").unwrap_or_default();
+        let is_r_kernel = words.iter().any(|word| word == "IRkernel::main()");
+        is_r_kernel || Invocation::parse(words.get(1..).unwrap_or_default()).is_kernel()
+    };
+    let pid = std::iter::successors(parent(&std::process::id()), parent).take(MOST_ANCESTORS).find(is_kernel)?;
+    let process = Process::read(pid).ok()?;
+    let mut kernel = Kernel { source: format!("process {pid}, which runs this cell"), ..Kernel::default() };
+    if let (Some(python), Some(environment)) = (process.interpreter(), &process.environment) {
+        note_differences(&mut kernel, &python, environment);
+    }
+    Some((process, kernel))
+}

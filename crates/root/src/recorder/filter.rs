@@ -1,0 +1,110 @@
+//! Decides which reports become records. Whatever a task sends is taken as hostile.
+
+use std::collections::HashSet;
+
+use preflight_core::{
+    code::{Code, Family},
+    model::{finding::Finding, record::Report},
+    policy::Policy,
+};
+
+/// Of different causes of `check-incomplete`, in one step.
+const MOST_UNKNOWNS: usize = 4;
+/// A job's causes are told apart by a hash this small, so that they cannot fill its folder.
+const KINDS_OF_UNKNOWN: u32 = 127;
+
+pub struct Filter<'a, F> {
+    policy: &'a Policy,
+    /// True the first time that any of the job's steps gives it a key.
+    is_first_in_job: F,
+    seen_in_step: HashSet<String>,
+    unknowns: usize,
+}
+
+impl<'a, F: Fn(&str) -> bool> Filter<'a, F> {
+    pub fn new(policy: &'a Policy, is_first_in_job: F) -> Self {
+        Self { policy, is_first_in_job, seen_in_step: HashSet::new(), unknowns: 0 }
+    }
+
+    /// The report, cleaned and rated by the site's config, if it is a GPU job's first or has news.
+    pub fn admit(&mut self, text: &str) -> Option<Report> {
+        let mut report = serde_json::from_str::<Report>(text).ok()?.cleaned();
+        report.findings = report.findings.into_iter().filter_map(|finding| self.policy.rate(finding)).collect();
+        let mut has_news = !report.gpus.is_empty() && (self.is_first_in_job)("record");
+        for finding in &report.findings {
+            has_news |= finding.matters() && self.is_new(finding);
+        }
+        has_news.then_some(report)
+    }
+
+    /// A fault of the step is logged once a step. The rest is the same for every step, and is logged
+    /// once a job.
+    fn is_new(&mut self, finding: &Finding) -> bool {
+        if finding.concerns_user() && finding.code.rule().family != Family::Node {
+            return self.seen_in_step.insert(finding.key());
+        }
+        if finding.code != Code::CheckIncomplete {
+            return (self.is_first_in_job)(&format!("record {}", finding.key()));
+        }
+        let hash = finding.message.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
+        let is_new =
+            self.unknowns < MOST_UNKNOWNS && (self.is_first_in_job)(&format!("unknown {}", hash % KINDS_OF_UNKNOWN));
+        self.unknowns += usize::from(is_new);
+        is_new
+    }
+
+    /// The codes in `report` that this node has not yet written for the job.
+    pub fn to_annotate(&self, report: &Report) -> Vec<Code> {
+        let codes = report.findings.iter().filter(|finding| finding.concerns_user()).map(|finding| finding.code);
+        codes.filter(|code| (self.is_first_in_job)(&format!("annotate {code}"))).collect()
+    }
+
+    /// Whether the job has yet to be shown the notice with this key. The key becomes a file's name,
+    /// so only those that we know are remembered.
+    pub fn is_untold(&self, key: &str) -> bool {
+        let is_known = key == "summary" || Code::NAMES.contains(&key);
+        !is_known || (self.is_first_in_job)(&format!("say {key}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use preflight_core::{code::Severity, model::config::Config};
+
+    use super::*;
+
+    fn report(code: &str, message: &str) -> String {
+        format!(r#"{{"gpus":[{{}}],"findings":[{{"code":"{code}","severity":"note","message":"{message}"}}]}}"#)
+    }
+
+    fn new_job() -> impl Fn(&str) -> bool {
+        let seen = RefCell::new(HashSet::new());
+        move |key| seen.borrow_mut().insert(key.to_owned())
+    }
+
+    #[test]
+    fn the_users_findings_repeat_in_each_step_and_the_rest_do_not() {
+        let (policy, job) = (Policy::new(Config::default(), None), new_job());
+        let reports =
+            [r#"{"gpus":[{}]}"#.to_owned(), report("gpu-denied", ""), report("mask-order", ""), report("check-incomplete", "")];
+        let admitted = |filter: &mut Filter<_>| reports.each_ref().map(|report| filter.admit(report).is_some());
+        let mut first = Filter::new(&policy, &job);
+        assert_eq!(admitted(&mut first), [true; 4]);
+        assert_eq!(admitted(&mut first), [false; 4]);
+        assert_eq!(admitted(&mut Filter::new(&policy, &job)), [false, true, false, false]);
+    }
+
+    #[test]
+    fn a_task_chooses_neither_codes_nor_severity_nor_how_much_is_logged() {
+        let policy = Policy::new(Config::default(), None);
+        let mut filter = Filter::new(&policy, new_job());
+        assert_eq!(filter.admit(&report("made-up", "")).unwrap().findings, []);
+        assert!(filter.admit(&report("made-up", "")).is_none() && filter.admit("[").is_none());
+        let finding = &filter.admit(&report("gpu-denied", r"a\nb")).unwrap().findings[0];
+        assert_eq!((finding.severity, finding.message.as_str()), (Severity::Error, r"a\nb"));
+        let flood = (0..1000).filter_map(|number| filter.admit(&report("check-incomplete", &number.to_string())));
+        assert_eq!(flood.count(), MOST_UNKNOWNS);
+    }
+}

@@ -1,0 +1,91 @@
+//! What only a task can see of itself. The inspector stands outside its device cgroup, and has
+//! neither its terminal nor its descriptors.
+//!
+//! Nothing here opens a device, or looks at a file system other than /dev and /proc.
+#![forbid(unsafe_code)]
+
+use std::{env, ffi::OsStr, fs, io, os::unix::fs::MetadataExt};
+
+use nix::{
+    errno::Errno,
+    sys::termios::tcgetsid,
+    unistd::{AccessFlags, access},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    message::Text,
+    pmi::{self, Connection},
+};
+
+const CAPABILITIES: &str = "/dev/nvidia-caps";
+
+/// What `access(R_OK|W_OK)` says of a device file. It asks the cgroup, and never enters the driver.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Access {
+    #[default]
+    Missing,
+    Reachable,
+    DeniedByMode {
+        mode: u32,
+        uid: u32,
+        gid: u32,
+    },
+    DeniedByCgroup,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Observation {
+    /// The GPU drivers' device files that exist, by path.
+    pub devices: Vec<(String, Access)>,
+    /// `None` if it has been removed.
+    pub working_folder: Option<Text>,
+    pub has_terminal: bool,
+    /// `None` if `PMI_FD` is not set.
+    pub connection: Option<Connection>,
+}
+
+impl Observation {
+    /// `environment` holds the `NAME=value` entries of the program that this process will become.
+    pub fn make(environment: &[impl AsRef<OsStr>]) -> Self {
+        Self {
+            devices: probe_devices(),
+            working_folder: env::current_dir().ok().map(|folder| Text(folder.into())),
+            has_terminal: tcgetsid(io::stdin()).is_ok() || tcgetsid(io::stderr()).is_ok(),
+            connection: pmi::connection_in(environment),
+        }
+    }
+}
+
+pub fn probe_devices() -> Vec<(String, Access)> {
+    let mut devices = Vec::new();
+    let mut folders = vec!["/dev"];
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            if !name.as_encoded_bytes().starts_with(b"nvidia") && name != "kfd" {
+                continue;
+            }
+            let path = format!("{folder}/{}", name.display());
+            if path == CAPABILITIES {
+                folders.push(CAPABILITIES);
+            } else {
+                let access = probe(&path);
+                devices.push((path, access));
+            }
+        }
+    }
+    devices
+}
+
+pub fn probe(path: &str) -> Access {
+    match access(path, AccessFlags::R_OK | AccessFlags::W_OK) {
+        Ok(()) => Access::Reachable,
+        Err(Errno::EPERM) => Access::DeniedByCgroup,
+        Err(_) => match fs::metadata(path) {
+            Ok(status) => Access::DeniedByMode { mode: status.mode() & 0o777, uid: status.uid(), gid: status.gid() },
+            Err(_) => Access::Missing,
+        },
+    }
+}
