@@ -6,6 +6,7 @@ mod describe;
 mod helper;
 mod job_option;
 mod job_script;
+mod leftovers;
 mod log;
 mod signals;
 mod site;

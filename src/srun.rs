@@ -6,8 +6,6 @@ use std::{
     ffi::{OsStr, OsString},
     fs,
     os::unix::ffi::OsStrExt,
-    path::PathBuf,
-    process,
 };
 
 use preflight_core::model::mpi::{CHOICE, Pmi, TYPE};
@@ -34,7 +32,7 @@ pub fn select_mpi(spank: &Spank) {
         step: Step {
             site_mode: site.arguments.mode,
             config: site.arguments.config.clone(),
-            slurm_conf: fetched_slurm_conf().unwrap_or_else(site::slurm_conf),
+            slurm_conf: site::slurm_conf(),
             slurm_bin: site::slurm_bin(),
             ..Step::default()
         },
@@ -77,16 +75,6 @@ fn could_change_anything(site: &Site, command: &[OsString]) -> bool {
     };
     // The nodes are told of an explicit `none`, which they cannot tell from the default.
     chosen.is_none_or(|kind| Pmi::of_type(&kind) == Some(Pmi::None))
-}
-
-/// On a login node without configuration files, srun keeps what the controller sent it in memory.
-fn fetched_slurm_conf() -> Option<PathBuf> {
-    for entry in fs::read_dir("/proc/self/fd").ok()?.flatten() {
-        if fs::read_link(entry.path()).is_ok_and(|target| target == *"/memfd:slurm.conf (deleted)") {
-            return Some(format!("/proc/{}/fd/{}", process::id(), entry.file_name().display()).into());
-        }
-    }
-    None
 }
 
 fn apply(verdict: &Verdict) {

@@ -20,20 +20,22 @@ use wire::{
 use crate::{
     describe,
     helper::Helper,
-    log,
+    leftovers, log,
     site::Site,
     spank::{Context, Number, Spank},
 };
 
 /// Each task inherits this across its fork. It holds no lock that another thread could have taken.
 pub struct Running {
-    pub step: Step,
+    pub step: &'static Step,
     pub site: Site,
     pub helper: Helper,
     /// The mounts that the inspector sees.
     pub mount_namespace: Option<PathBuf>,
 }
 
+/// Set also where the helper could not be started.
+static STEP: OnceLock<Step> = OnceLock::new();
 pub static RUNNING: OnceLock<Running> = OnceLock::new();
 static HELPER_IS_UP: AtomicBool = AtomicBool::new(false);
 static TASKS_FORKED: AtomicU32 = AtomicU32::new(0);
@@ -63,15 +65,13 @@ pub fn start(spank: &Spank) {
     };
 
     let saved = JobFolder::create(step.job, step.uid).and_then(|folder| folder.save_step(&step));
-    let request = StartStep { step, gid, groups, folder_fault: saved.err().map(|error| error.to_string()) };
+    let step = STEP.get_or_init(|| step);
+    let request = StartStep { step: step.clone(), gid, groups, folder_fault: saved.err().map(|error| error.to_string()) };
     match Helper::start(&site, &request) {
         Ok(helper) => {
-            let _ = RUNNING.set(Running { step: request.step, site, helper, mount_namespace: mount_namespace() });
+            let _ = RUNNING.set(Running { step, site, helper, mount_namespace: mount_namespace() });
         }
-        Err(failure) => {
-            log::trouble(&request.step, &format!("not checked: {}", site.blame(&failure)));
-            remove_step_file(&request.step);
-        }
+        Err(failure) => log::trouble(step, &format!("not checked: {}", site.blame(&failure))),
     }
 }
 
@@ -95,14 +95,17 @@ pub fn task_ended(spank: &Spank) {
     let ended = TASKS_ENDED.fetch_add(1, SeqCst) + 1;
     if Some(ended) == spank.number(Number::LocalTasks) {
         end_helper();
+        if let Some(step) = STEP.get() {
+            leftovers::take_out_of_job(step);
+        }
     }
 }
 
 pub fn finish(_: &Spank) {
     // Tasks that failed to launch have had no `task_exit`.
     end_helper();
-    if let Some(running) = RUNNING.get() {
-        remove_step_file(&running.step);
+    if let Some(step) = STEP.get() {
+        let _ = fs::remove_file(JobFolder::of(step.job, step.uid).step_file(step.id));
     }
 }
 
@@ -116,8 +119,4 @@ fn end_helper() {
     if !helper.end_recorder() {
         log::trouble(step, "not recorded: the recorder ended before the step");
     }
-}
-
-fn remove_step_file(step: &Step) {
-    let _ = fs::remove_file(JobFolder::of(step.job, step.uid).step_file(step.id));
 }

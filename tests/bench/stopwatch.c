@@ -71,7 +71,12 @@ static void time_nvml_alone(FILE *log)
 int slurm_spank_task_init(spank_t spank, int count, char **words)
 {
 	uint32_t step = 0;
+	int task = 0;
 
+	/* One task at a time, so that none is timed while it waits for another's core. */
+	spank_get_item(spank, S_TASK_ID, &task);
+	if (!IS_AFTER)
+		usleep(12000 * task);
 	if (IS_AFTER)
 		printf("check %lld\n", microseconds() - atoll(getenv("STOPWATCH")));
 	/* In turns, so that neither always gets the caches that the other has warmed. */

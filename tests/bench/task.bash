@@ -1,8 +1,19 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # `run` sets and reads the variables.
-# The hook of a healthy task, against running /bin/true from the same place.
+# A healthy step's cost in starts, where a start is a fork and exec of /bin/true from a task's hook.
 
-samples=$(for what in hook memory; do "$here/../cluster/cluster" "$stage" --site "$here/task" time-steps "$what"; done)
-check=$(median check) baseline=$(median true) large=$(median large-check)
-judge "a healthy task's check, 8 GPUs / /bin/true" "$check / $baseline" times 2 "medians of 150: $check us and $baseline us"
-judge "with 10 times the input / with the usual" "$large / $check" times 2 "median of 150: $large us"
-judge "the checker's peak memory" "$(median checker) * 1024 / 1000000" MB 5 "median of 9"
+samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" time-steps)
+start=$(median true) with=$(median with) without=$(median without)
+judge "a whole healthy step, beyond no plugin" "($with - $without) / $start" starts 2 "medians of 500: $with us and $without us; a start $start us"
+judge "each further task" "$(median check) / $start" starts 0.25 "median of 210: $(median check) us"
+state "the same with 10 times the input" "$(median large-check) / $start" starts "median of 210: $(median large-check) us"
+with=$(median wide-with) without=$(median wide-without)
+judge "to the last exec of 128 tasks / with no plugin" "$with / $without" times 1.1 "medians of 40: $with us and $without us"
+
+# shellcheck disable=SC2016 # The cluster expands it.
+samples=$("$here/../cluster/cluster" "$stage" --site "$here/file-server" bash -ec '
+  for tasks in 1 32; do
+    : >/lab/fs/ours
+    as-user researcher srun --quiet --gres=gpu:1 --mpi=pmi2 -n$tasks /shared/env/bin/python -c "import torch"
+    echo "calls-$tasks $(wc -l </lab/fs/ours)"
+  done')
+judge "file-system calls of 32 torch tasks / of one" "$(median calls-32) / $(median calls-1)" times 2 "$(median calls-32) and $(median calls-1)"

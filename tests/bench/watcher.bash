@@ -6,7 +6,7 @@ job='
   "$1" -c "import os, time, torch; open(\"loaded\", \"w\"); any(os.fork() == 0 for _ in range(8)); time.sleep(45)" &
   until [[ -e loaded ]]; do sleep 0.1; done
   sleep 8
-  watcher=$(pgrep --full "^gpu-preflight part watcher")
+  watcher=$(pgrep --uid "$UID" --exact gpu-preflight)
   busy() { awk "{ sum += \$1 } END { printf \"%.0f\", sum }" /proc/$watcher/task/*/schedstat; }
   before=$(busy); sleep 30
   echo "busy $(($(busy) - before))"
@@ -20,11 +20,11 @@ print(\"delay\", time.time() - start)"'
 samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=told bash -ec "$job" job \
   "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/torch-cuda12/bin/python")
 judge "the watcher's share of a core" "$(median busy) / 30e9 * 100" % 0.1 "over 30 s, 11 processes"
-judge "the watcher's peak memory" "$(median memory) * 1024 / 1000000" MB 10 "after checking torch"
+judge "the inspector's peak memory" "$(median memory) * 1024 / 1000000" MB 10 "after checking torch"
 judge "from an import to its finding" "$(median delay)" s 5 "a minute into the step"
 
 # Each step fails unless it has a watcher to end.
-watched='sleep 1.3; pgrep --full "^gpu-preflight part watcher"'
+watched='sleep 1.3; pgrep --uid researcher --exact gpu-preflight'
 for tracking in task linuxproc; do
   samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" --site "$here/$tracking" bash -ec '
     as-user researcher salloc --quiet --no-shell --gres=gpu:1

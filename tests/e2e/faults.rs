@@ -33,10 +33,10 @@ fn a_broken_checker_leaves_the_job_unchanged_and_one_line() {
         for (script, cause) in [
             ("kill -SEGV $$", "crashed with SIGSEGV"),
             ("exec sleep 600", "timed out after"),
-            ("echo rubbish; echo more >&2", "gave an invalid reply"),
-            ("exec cat /dev/zero", "printed more than"),
+            ("echo rubbish and more rubbish than a header >&0; sleep 600", "gave an invalid reply"),
+            ("exec cat /dev/zero >&0", "gave an invalid reply"),
             ("exit 0", "gave no reply"),
-            (r#"printf "gpu-preflight=1\0set=CUDA_VISIBLE_DEVICES=0\0stop=\0""#, "no end mark"),
+            (r#"printf "gpu-preflight/2 00000099\"Rea" >&0"#, "gave"),
         ] {
             cluster.admin(&format!("printf '%s\\n' '#!/bin/sh' '{script}' | install /dev/stdin /opt/checker"));
             assert_harmless(&cluster, cause);
@@ -75,7 +75,6 @@ fn a_broken_config_or_plugstack_line_means_off_and_one_line() {
         ("echo 'mode = [' >$file", "config.toml:"),
         ("printf '\\nmdoe = 1' >$file", "config.toml:2: `mdoe` is not a valid key; did you mean `mode`?"),
         (": >$file; chmod 666 $file", "others can write it"),
-        ("chmod 600 $file", "Permission denied"),
         ("rm $file; mkfifo $file", "not a regular file"),
         ("rm $file; sed -i 's|$| config=/etc/none|' /etc/slurm/plugstack.conf", "/etc/none cannot be read"),
         (

@@ -105,16 +105,24 @@ fn a_job_may_be_cancelled_in_the_middle_of_its_check() {
 #[test]
 fn a_job_may_flood_and_forge_the_channel_and_plant_links() {
     let cluster = start!(Site::new().config("node.drain = ['gpu-lost']"));
-    let forged = r#"{"job":7,"uid":0,"node":"gpu99","source":"root","stage":"prolog","findings":[{"code":"gpu-lost","message":"a\nb\u001b[2J"}]}"#;
+    let packet = |report: &str| {
+        let message = wire::message::ToRecorder::Report(report.to_owned());
+        String::from_utf8(wire::protocol::encode(&message).unwrap()).unwrap()
+    };
+    let forged = packet(
+        r#"{"job":7,"uid":0,"node":"gpu99","source":"root","stage":"prolog","findings":[{"code":"gpu-lost","message":"a\nb\u001b[2J"}]}"#,
+    );
+    let made_up = packet(r#"{"findings":[{"code":"made-up"}]}"#);
     let script = format!(
         "folder=/run/gpu-preflight/jobs/1.$UID; until [ -S $folder/batch.socket ]; do sleep 0.1; done
          ln -sf /etc/passwd $folder/records.jsonl; until [ -e $folder/records.jsonl ]; do sleep 0.1; done
          exec 9<$folder/records.jsonl; flock 9
          send-packets $folder/batch.socket 1 '{forged}'; {WAIT}
-         send-packets $folder/batch.socket 100000 '{forged}' '{{\"findings\":[{{\"code\":\"made-up\"}}]}}' rubbish; which-gpu"
+         send-packets $folder/batch.socket 100000 '{forged}' '{made_up}' rubbish; which-gpu"
     );
     start_waiting(&cluster, &script);
-    let from_others = r#"send-packets /run/gpu-preflight/jobs/1.4241/batch.socket 1 '{"findings":[{"code":"gpu-busy","message":""}]}'"#;
+    let busy = packet(r#"{"findings":[{"code":"gpu-busy","message":""}]}"#);
+    let from_others = format!("send-packets /run/gpu-preflight/jobs/1.4241/batch.socket 1 '{busy}'");
     cluster.on("gpu01", &format!("{from_others}; as-user neighbour {from_others}"));
     let job = cluster.job("touch go");
     cluster.user("cat out").says("Permission denied").says("running on /dev/nvidia0");
@@ -154,7 +162,7 @@ fn a_huge_environment_and_a_huge_script_arrive_whole() {
 #[test]
 fn tight_limits_change_no_result() {
     let cluster = start!(Site::new().keeping_masks());
-    // The job's own limits, which Slurm sets after the check; and slurmd's, which the checker inherits.
+    // The job's own limits, which Slurm sets after the check; and slurmd's, which the helper inherits.
     let job =
         cluster.job(&format!("ulimit -S -n 40 -u 60 -v 4000000 -f 1; srun {WRONG_MASK} printenv CUDA_VISIBLE_DEVICES"));
     job.succeeded().printed(&["0"]);

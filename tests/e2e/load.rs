@@ -2,7 +2,9 @@
 
 use crate::harness::{Site, codes};
 
-fn assert_none_is_lost(steps: usize) {
+#[test]
+fn a_hundred_steps_all_run_are_recorded_and_leave_nothing() {
+    let steps = 100;
     let cluster = start!(Site::new().keeping_masks().plugin("required", "timeout_ms=60000"));
     let descriptors = || cluster.on("gpu01", "ls /proc/$(cat /run/slurmd.pid)/fd | wc -l");
     cluster.job("srun --gres=gpu:1 true");
@@ -28,14 +30,36 @@ fn assert_none_is_lost(steps: usize) {
 }
 
 #[test]
-fn a_hundred_steps_all_run_are_recorded_and_leave_nothing() {
-    assert_none_is_lost(100);
-}
+#[ignore = "it takes a quarter of an hour: make test-load"]
+fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
+    const STEPS: usize = 500;
+    /// `mixed-step` cancels so many of a job's steps before their check has ended.
+    const CANCELLED_EARLY: usize = 2;
+    let jobs: usize = std::env::var("GPU_PREFLIGHT_JOBS").map_or(40, |jobs| jobs.parse().unwrap());
+    let site = Site::new()
+        .keeping_masks()
+        .plugin("required", "timeout_ms=4000")
+        .file("/opt/lab/bin/mixed-step", include_str!("../programs/mixed-step"))
+        .file("/etc/lab/setup", "file-server; cp /bin/true /opt/python3.11");
+    let cluster = start!(site);
+    let descriptors = || cluster.on("gpu01", "ls /proc/$(cat /run/slurmd.pid)/fd | wc -l");
+    cluster.job("srun --gres=gpu:1 true");
+    let before = descriptors();
 
-#[test]
-#[ignore = "it takes minutes: make test-release"]
-fn so_do_two_thousand() {
-    assert_none_is_lost(2000);
+    // The mount returns between jobs, so each ends with reads of ours stuck on it.
+    for _ in 0..jobs {
+        cluster.admin("echo hung >/lab/fs/hang");
+        let job = cluster.batch("--gres=gpu:1", &format!("seq {STEPS} | xargs -P 12 -n 1 mixed-step"));
+        assert_eq!(job.succeeded().stdout.lines().count(), STEPS, "{job}");
+        cluster.admin("rm /lab/fs/hang /lab/fs/held");
+    }
+
+    cluster.wait_until("all our parts have ended", || cluster.admin("pgrep gpu-preflight || true").is_empty());
+    let repairs = |files: &str| cluster.on("gpu01", &format!("sleep 1; cat {files} | sort -u | grep -c '\"verdict\":\"repaired\"'"));
+    let expected = (jobs * (STEPS - CANCELLED_EARLY)).to_string();
+    assert_eq!([repairs("/var/log/gpu-preflight/*"), repairs("/var/log/syslog")], [expected.clone(), expected]);
+    let left = cluster.on("gpu01", "ls /run/gpu-preflight/jobs; find /sys/fs/cgroup -name 'job_*'; find /tmp -name 'gpu-preflight*'");
+    assert_eq!((left, descriptors()), (String::new(), before));
 }
 
 #[test]

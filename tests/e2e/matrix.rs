@@ -12,11 +12,12 @@ use crate::harness::{Cgroups, can_run, run_elsewhere};
 const NOT_REPEATED: [&str; 3] = ["releases::", "packages::", "make_install"];
 
 /// Debian's Slurm 26.05 has no pmix plugin. `mpi_selector::newer_releases` covers what is said there instead.
-const NEED_PMIX: [&str; 9] = [
+const NEED_PMIX: [&str; 10] = [
     "audit::an_mpi_plugin_that_is_listed",
     "mpi_builds::debians_builds_start",
     "mpi_selector::srun_picks_pmix",
     "mpi_selector::the_program_is_found",
+    "neighbours::a_line_to_a_stderr",
     "pmi::a_bare_name",
     "pmi::check_on_a_login_node",
     "pmi::mpich_is_told",
@@ -25,7 +26,7 @@ const NEED_PMIX: [&str; 9] = [
 ];
 
 /// The tests of what the cgroup version can change. Under emulation, all of them would take hours.
-const OF_CGROUPS: [&str; 14] = [
+const OF_CGROUPS: [&str; 17] = [
     "annotation::a_components_annotation",
     "annotation::an_array_tasks",
     "faults::a_stuck_recorder",
@@ -35,6 +36,9 @@ const OF_CGROUPS: [&str; 14] = [
     "hardship::a_job_may_be_cancelled",
     "healthy::binding",
     "healthy::shards",
+    "hung_files::",
+    "inspector::it_is_slurmstepds_child",
+    "inspector::killed",
     "launches::",
     "modes::strict_stops_a_step",
     "node::a_cancelled_jobs_worker",

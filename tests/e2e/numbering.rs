@@ -12,7 +12,7 @@ fn a_left_out_card_that_cuda_skips_moves_no_job_and_drains_nothing() {
         cluster.inject(fault);
         let job = cluster.job("srun --gres=gpu:1 sh -c 'which-gpu; gpu-preflight check >/dev/null'");
         cluster.assert_quiet(job.printed(&["running on /dev/nvidia1"]));
-        assert_eq!((codes(&cluster.records(&job)), cluster.take_roots_opens().as_str()), (vec!["ok".into()], "1"));
+        assert_eq!((codes(&cluster.records(&job)), cluster.take_roots_opens().as_str()), (vec!["ok".into()], "0 1"));
         let wrong = cluster.job("srun --gres=gpu:2 env CUDA_VISIBLE_DEVICES=2 gpu-preflight run -- which-gpu");
         wrong.printed(&["running on /dev/nvidia1 /dev/nvidia2"]).told(&["fixed[mask-mismatch]"]);
         cluster.try_on("gpu01", "gpu-preflight node").succeeded();

@@ -37,7 +37,7 @@ fn a_bad_value_is_refused_at_submission_with_the_valid_ones() {
         (cluster.job("srun --gpu-preflight=strikt true"), valid),
         (cluster.job("salloc --gpu-preflight=fix,%n%s true"), valid),
         (cluster.batch("", "#SBATCH --gpu-preflight=yes"), valid),
-        (cluster.batch("--gpu-preflight=ignore=mask", "true"), "Valid: gpu-missing, gpu-denied,"),
+        (cluster.batch("--gpu-preflight=ignore=mask", "true"), "Valid: driver-missing, driver-mismatch,"),
     ] {
         assert!(job.says(listing).status != 0 && job.id == 0, "{job}");
     }

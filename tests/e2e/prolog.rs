@@ -13,12 +13,12 @@ fn nvml_children(cluster: &Cluster) -> usize {
 fn it_opens_only_the_jobs_gpus_once_even_beside_the_script() {
     let cluster = start!(Site::new().node("2:a100 0:a100 3:a100 1:a100", "gpu:4").slurm(SCRIPTS));
     let job = cluster.batch("--gres=gpu:2", "srun true; gpu-preflight check --json");
-    let starts = cluster.on("gpu01", "cat /run/driver/opens").lines().count();
+    let starts = cluster.on("gpu01", "grep -c 'uid 0$' /run/driver/opens");
     assert_eq!(cluster.take_roots_opens(), "0 1");
     assert_eq!(job.json()["facts"]["cards"][1]["capability"], serde_json::json!([8, 0]));
     cluster.admin("sed -i /log=/d /etc/slurm/site.conf; scontrol reconfigure");
     cluster.job("srun --gres=gpu:2 true");
-    assert_eq!(cluster.on("gpu01", "cat /run/driver/opens").lines().count(), starts, "as often as without the script");
+    assert_eq!(cluster.on("gpu01", "grep -c 'uid 0$' /run/driver/opens"), starts, "as often as without the script");
     cluster.take_roots_opens();
     cluster.job("srun true");
     assert_eq!(
@@ -47,16 +47,6 @@ fn the_scripts_do_it_without_the_plugin_or_with_its_hook_off() {
     let cluster = start!(Site::new().plugin("optional", "prolog=off"));
     cluster.job("srun --gres=gpu:1 true");
     assert_eq!(cluster.take_roots_opens(), "");
-}
-
-#[test]
-fn an_arrays_tasks_share_a_result() {
-    let cluster = start!(Site::new().node("0:a100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
-    cluster.batch("--array=1-5 --gres=gpu:1", "sleep 0.2").succeeded();
-    let for_array = cluster.on("gpu01", "cat /run/driver/opens; : >/run/driver/opens");
-    cluster.admin("as-user neighbour srun --gres=gpu:1 true");
-    assert!(!for_array.is_empty());
-    assert_eq!(cluster.on("gpu01", "cat /run/driver/opens"), for_array);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::harness::{Cgroups, Site, can_run, repository, run_elsewhere};
 const JOB: &str = "CUDA_VISIBLE_DEVICES=3 srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES";
 
 /// What CI runs everywhere.
-const CORE: [&str; 8] = [
+const CORE: [&str; 10] = [
     "gpus::a_card_that_gres_conf_leaves_out",
     "gpus::a_file_mode",
     "gpus::a_cgroup_that_denies",
@@ -16,6 +16,8 @@ const CORE: [&str; 8] = [
     "prolog::a_job_that_cannot_be_requeued",
     "annotation::an_array_tasks",
     "hardship::a_job_may_be_cancelled",
+    "hung_files::a_read",
+    "inspector::it_is_slurmstepds_child",
 ];
 
 #[test]
@@ -30,7 +32,8 @@ fn the_same_build_passes_the_core_cases_on_newer_releases() {
 #[test]
 fn and_on_slurm_26_05_with_cgroup_v2() {
     if can_run() {
-        let tests = [&CORE[..5], &["--include-ignored", "releases::a_step_that_waits", "identity::a_script"]].concat();
+        let more = ["releases::a_step_that_waits", "identity::a_script", "hung_files::a_read", "inspector::it_works_in_the_jobs_own_process"];
+        let tests = [&CORE[..5], &["--include-ignored"], &more].concat();
         run_elsewhere(Some("26.05"), Cgroups::V2, &tests).unwrap_or_else(|failure| panic!("{failure}"));
     }
 }

@@ -345,6 +345,6 @@ fn a_file_that_cannot_be_read_is_named_and_the_program_still_runs() {
             cluster.job(&format!("PYTHONPATH=/opt/hung srun --gres=gpu:1 {prefix} /opt/python3.11 /opt/train.py"));
         cluster.assert_quiet(&job);
         let records = serde_json::to_string(&cluster.records(&job)).unwrap();
-        assert!(records.contains("reading the software of /opt/python3.11 timed out"), "{records}");
+        assert!(records.contains("reading /opt/python3.11 and its libraries timed out"), "{records}");
     }
 }

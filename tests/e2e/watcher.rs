@@ -1,7 +1,7 @@
 //! The watcher: what it tells of the programs that a script starts, and that it is never in the way.
 
 use crate::{
-    harness::{Cluster, Site, codes},
+    harness::{Site, codes},
     software::{CUDA_11, CUDA_12},
 };
 
@@ -9,10 +9,6 @@ use crate::{
 pub const UNTIL_TOLD: &str = "import time; any(time.sleep(0.1) or 'help:' in open('err').read() for _ in range(1200))";
 /// Python that stays long enough to be looked at.
 const A_WHILE: &str = "import time; time.sleep(5)";
-
-fn watchers(cluster: &Cluster) -> usize {
-    cluster.parts().matches("part watcher").count()
-}
 
 #[test]
 fn a_cpu_build_that_the_script_activates_is_told_logged_and_annotated_once() {
@@ -30,7 +26,7 @@ fn a_cpu_build_that_the_script_activates_is_told_logged_and_annotated_once() {
     assert_eq!(found, ["ok", "warning framework-cpu-only"]);
     assert!(records.iter().any(|record| record["stage"] == "watcher"));
     assert_eq!(cluster.annotation(&job), "gpu-preflight: framework-cpu-only on gpu01");
-    assert_eq!(watchers(&cluster), 0);
+    assert_eq!(cluster.parts(), "");
 
     let direct = cluster.job(&format!("srun -n2 --gres=gpu:1 /opt/cpu/bin/python -c 'import torch; {A_WHILE}'"));
     direct.told(&["warning[framework-cpu-only]"]);
@@ -120,14 +116,16 @@ fn it_takes_no_signal_and_ends_with_the_step_however_processes_are_tracked() {
 }
 
 #[test]
-fn there_is_one_for_a_gpu_step_and_none_where_it_is_not_wanted() {
+fn a_site_can_switch_it_off() {
+    let cluster = start!(Site::new().config("watch = false"));
+    cluster.admin("lookalike torch /opt/cpu 2.4.0 cpu");
+    cluster.assert_quiet(&cluster.batch("--gres=gpu:1", &format!("/opt/cpu/bin/python -c 'import torch; {A_WHILE}'")));
+}
+
+#[test]
+fn an_order_that_the_script_sets_is_told() {
     let cluster = start!(Site::new());
-    let count = |options: &str| {
-        cluster
-            .job(&format!("srun -n2 {options} bash -c 'sleep 4; pgrep -cf \"^gpu-preflight part watcher\"; sleep 1'"))
-            .stdout
-    };
-    assert_eq!(["--gres=gpu:1", "", "--gres=gpu:1 --gpu-preflight=off"].map(count), ["1\n1\n", "0\n0\n", "0\n0\n"]);
-    cluster.admin("mkdir /etc/gpu-preflight; echo watch = false >/etc/gpu-preflight/config.toml");
-    assert_eq!(count("--gres=gpu:1"), "0\n0\n");
+    cluster.admin("lookalike torch /opt/gpu 2.8.0 12.8 sm_80");
+    let script = format!("CUDA_DEVICE_ORDER=pci /opt/gpu/bin/python -c \"import torch; {UNTIL_TOLD}\"");
+    cluster.batch("--gres=gpu:1", &script).told(&["error[mask-invalid]"]);
 }

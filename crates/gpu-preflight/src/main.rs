@@ -1,14 +1,8 @@
 //! The gpu-preflight command, and the parts that the plugin starts.
 
-mod audit;
-mod commands;
-mod parts;
-#[cfg(test)]
-mod properties;
-mod report;
-mod selftest;
-
 use std::{env, process::ExitCode};
+
+use command_line::{commands, parts};
 
 // The unwinder, linked in so that each step's start loads one library less.
 #[cfg(target_env = "gnu")]

@@ -13,6 +13,8 @@ use root::{
 use crate::commands::{Status, manual};
 
 pub fn run(name: &OsStr, arguments: &[OsString]) -> Status {
+    // It may have been started as /proc/self/exe, and the plugin knows a stuck part by its name.
+    let _ = nix::sys::prctl::set_name(wire::child::NAME);
     let outcome = match (name.to_str(), arguments) {
         (Some("step"), []) => step(),
         (Some("selector"), []) => selector::part(),

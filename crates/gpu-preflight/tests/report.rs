@@ -264,3 +264,18 @@ fn bad_usage_exits_2_and_names_the_cause() {
         assert!(status == 2 && stdout.is_empty() && stderr.contains(cause), "{options}: {stderr}");
     }
 }
+
+#[test]
+fn a_job_is_its_id_and_its_user_also_where_a_record_lacks_the_name() {
+    let nameless = record(1, "", json!({"user": null, "step": "1"}));
+    let other = record(1, "", json!({"uid": 1002, "user": "bo"}));
+    let users = &summary("", [nameless, record(1, "", json!({})), other].concat())["users"];
+    assert_eq!([0, 1, 2].map(|at| (users[at]["name"].as_str(), users[at]["jobs"].as_u64())), [(Some("ada"), Some(1)), (Some("bo"), Some(1)), (None, None)]);
+}
+
+#[test]
+fn a_record_from_a_clock_that_is_far_off_leaves_the_trend_alone() {
+    let on = |job, day: &str| record(job, "", json!({"time": format!("{day}T10:00:00Z")}));
+    let page = text("--html", [on(1, "2026-03-01"), on(2, "2026-03-02"), on(3, "2099-01-01")].concat());
+    assert!(page.contains("2026-03-02: 0 of 1 GPU job") && !page.contains("2099-01-01: "), "{page}");
+}

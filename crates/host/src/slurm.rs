@@ -20,6 +20,12 @@ impl<'a> Files<'a> {
         Ok(Self { path: slurm_conf, slurm: Conf::read(slurm_conf, None).map_err(|error| error.to_string())? })
     }
 
+    /// For a login node that has no files: what `scontrol show config` printed, which has no nodes or partitions.
+    pub fn of_controller(slurm_conf: &'a Path, settings: &str) -> Self {
+        let lines = wire::conf::lines(slurm_conf, settings).filter(|line| !line.text.ends_with("= (null)"));
+        Self { path: slurm_conf, slurm: Conf(lines.collect()) }
+    }
+
     /// A file that is not there says nothing.
     pub fn beside(&self, name: &str) -> Result<Conf, String> {
         match Conf::read(&self.path.with_file_name(name), self.slurm.get("ClusterName")) {

@@ -13,6 +13,8 @@ use preflight_core::{
     policy::{self, Policy},
 };
 use wire::{
+    arguments::DEFAULT_TIMEOUT,
+    child::Program,
     message::{Notice, SelectMpi, Text, Verdict},
     option::Mode,
     protocol::Stream,
@@ -90,7 +92,7 @@ fn select(srun: &Srun, site: &Step, inherited: Option<String>) -> Option<Replace
     let environment = srun.task_environment()?;
     let command = srun.task_command(&environment);
     let mpi = started_by(&command, environment)?;
-    let files = Files::read(&site.slurm_conf).ok()?;
+    let files = settings(site, srun.environment)?;
     if srun.may_be_filtered(&files) || srun.may_send_other_than(&command[0], &files) {
         return None;
     }
@@ -113,6 +115,16 @@ fn select(srun: &Srun, site: &Step, inherited: Option<String>) -> Option<Replace
     let installed = mpi::plugins::installed(&files, &site.slurm_bin.as_ref()?.join("srun"), srun.environment)?;
     let new = mpi.working().find(|pmi| installed.contains(pmi))?;
     Some(Replacement { fault, old, new })
+}
+
+/// Without a slurm.conf, srun has just fetched its settings from the controller, and has kept no copy that we can read.
+fn settings<'a>(site: &'a Step, environment: &Environment) -> Option<Files<'a>> {
+    if site.slurm_conf.exists() {
+        return Files::read(&site.slurm_conf).ok();
+    }
+    let scontrol = Program::new(site.slurm_bin.as_ref()?.join("scontrol"), &["show", "config"]);
+    let printed = scontrol.variables(environment.entries()).output(DEFAULT_TIMEOUT).ok()?;
+    Some(Files::of_controller(&site.slurm_conf, &String::from_utf8_lossy(&printed)))
 }
 
 /// The MPI that `command` is sure to start by itself, with the step's server.

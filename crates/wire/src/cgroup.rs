@@ -41,7 +41,10 @@ fn outside_job(proc_cgroup: &str) -> Vec<PathBuf> {
 
 /// Moves a process out of any job's cgroups. Only root can.
 pub fn take_out_of_job(pid: Pid) -> io::Result<()> {
-    for folder in outside_job(&fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap_or_default()) {
+    // If only a stuck thread is left of it, the process's own entry no longer shows where that is.
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let places = threads.map(|thread| outside_job(&fs::read_to_string(thread.path().join("cgroup")).unwrap_or_default()));
+    for folder in places.max_by_key(Vec::len).unwrap_or_default() {
         let path = folder.join("cgroup.procs");
         let moved = fs::write(&path, pid.to_string());
         moved.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;

@@ -68,6 +68,11 @@ pub fn staged() -> &'static Path {
     stage().as_ref().unwrap()
 }
 
+/// The codes that the cluster's commands have printed since `make stage`, one on a line.
+pub fn emission_log() -> PathBuf {
+    staged().with_extension("emitted")
+}
+
 pub fn can_run() -> bool {
     let Err(why) = stage() else { return true };
     assert!(env::var_os("CI").is_none(), "the test cluster cannot run: {why}");

@@ -1,7 +1,8 @@
 //! What a command or a job printed.
 
-use std::{fmt, process::Output};
+use std::{fmt, fs::File, io::Write, process::Output};
 
+use preflight_core::code::Code;
 use serde_json::Value;
 
 pub struct Job {
@@ -12,10 +13,23 @@ pub struct Job {
     pub stderr: String,
 }
 
+/// As a message has a code, or as JSON does.
+fn note_emissions(text: &str) {
+    for code in Code::NAMES {
+        if (text.contains(&format!("[{code}]")) || text.contains(&format!("\"code\": \"{code}\"")))
+            // The guest cannot write.
+            && let Ok(mut log) = File::options().append(true).create(true).open(super::emission_log())
+        {
+            log.write_all(format!("{code}\n").as_bytes()).unwrap();
+        }
+    }
+}
+
 impl Job {
     pub(super) fn new(commands: &str, output: &Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
+        note_emissions(&format!("{stdout}{stderr}"));
         Self { commands: commands.to_owned(), id: 0, status: output.status.code().unwrap_or(-1), stdout, stderr }
     }
 

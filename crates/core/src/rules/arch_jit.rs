@@ -24,6 +24,7 @@ wait comes only once.
 ";
 
 const EXAMPLE: &str = r#"{
+    "/software/libcuda/found/path": "/usr/lib/libcuda.so.1",
     "/software/builds": [
         {
             "kind": "torch",

@@ -27,6 +27,7 @@ kernel fails with \"the provided PTX was compiled with an unsupported toolchain\
 ";
 
 const EXAMPLE: &str = r#"{
+    "/software/libcuda/found/path": "/usr/lib/libcuda.so.1",
     "/software/builds": [
         {
             "kind": "torch",

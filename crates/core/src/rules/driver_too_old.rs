@@ -26,6 +26,7 @@ older toolkit, or ask for a node with a newer driver.
 ";
 
 const EXAMPLE: &str = r#"{
+    "/software/libcuda/found/path": "/usr/lib/libcuda.so.1",
     "/software/builds": [
         {
             "kind": "torch",

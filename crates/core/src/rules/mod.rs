@@ -36,6 +36,7 @@ registry! {
     mod gpu_unhealthy => GpuUnhealthy "gpu-unhealthy";
     mod fabric_not_ready => FabricNotReady "fabric-not-ready";
     mod gpu_busy => GpuBusy "gpu-busy";
+    mod check_incomplete => CheckIncomplete "check-incomplete";
     mod gpu_missing => GpuMissing "gpu-missing";
     mod gpu_denied => GpuDenied "gpu-denied";
     mod gpu_unconfined => GpuUnconfined "gpu-unconfined";
@@ -65,7 +66,6 @@ registry! {
     mod library_missing => LibraryMissing "library-missing";
     mod library_shadowed => LibraryShadowed "library-shadowed";
     mod container_no_gpu => ContainerNoGpu "container-no-gpu";
-    mod check_incomplete => CheckIncomplete "check-incomplete";
     mod gres_unlisted => GresUnlisted "gres-unlisted";
     mod gres_missing => GresMissing "gres-missing";
     mod gres_duplicate => GresDuplicate "gres-duplicate";

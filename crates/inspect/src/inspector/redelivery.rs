@@ -32,7 +32,7 @@ pub fn start(pid: i32, signals: Vec<i32>) {
         let _ = thread::Builder::new().spawn(move || deliver(&receiver));
         sender
     });
-    for signal in signals.into_iter().filter(|signal| (1..=64).contains(signal)) {
+    for signal in signals.into_iter().filter(|signal| pid > 0 && (1..=64).contains(signal)) {
         let _ = courier.send(Pending { pid, signal, until: Instant::now() + PATIENCE });
     }
 }

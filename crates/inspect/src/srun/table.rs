@@ -4,6 +4,7 @@
 /// `--bcast`, `--task-prolog`, other clusters, other users, external launchers, and those that launch nothing.
 pub const OPTIONS: &str = "
     ntasks,n= nodes,N= mpi= gres= partition,p= time,t= cpus-per-task,c= gpus,G= chdir,D= export= gpu-preflight?
+    jobid=
 
     accel-bind= account,A= acctg-freq= bb= bbf= begin,b= comment= constraint,C= core-spec,S= cores-per-socket=
     cpu-bind= cpu_bind= cpu-freq= cpus-per-gpu= deadline= delay-boot= dependency,d= distribution,m= epilog= error,e=

@@ -6,7 +6,6 @@
 mod annotator;
 mod filter;
 mod inbox;
-mod leftovers;
 
 use std::{
     fs::File,
@@ -14,7 +13,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     sync::mpsc::{self, Receiver},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use host::syslog;
@@ -49,7 +48,6 @@ const ABANDONED: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
     umask(stat::Mode::S_IWGRP | stat::Mode::S_IWOTH);
-    let started = Instant::now();
     let folder = JobFolder::of(step.job, step.uid);
     let mut inbox = Inbox::new(sockets, folder.socket(step.id), step.uid);
     let mut filter = Filter::new(policy, |key| folder.is_first_to(key));
@@ -90,7 +88,6 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
         }
         inbox.tell_plugin(&Closing::Done);
         drop(inbox);
-        leftovers::take_out_of_job(step, started.elapsed());
         let _ = logger.join();
     });
     state::remove_abandoned(ABANDONED);

@@ -13,7 +13,6 @@ use nix::unistd::{ForkResult, Pid, dup2_stdin, fork, getppid};
 use preflight_core::policy::Policy;
 use wire::{
     cgroup,
-    child::NAME,
     message::{StartStep, Started},
     option::Mode,
     protocol::Packets,
@@ -81,7 +80,6 @@ fn prepare(request: &StartStep) -> Result<Policy, String> {
     cgroup::take_out_of_job(Pid::this()).map_err(|error| format!("there is no way out of the job's cgroup: {error}"))?;
     // It must hold no job's folder or mount busy.
     env::set_current_dir("/").map_err(|error| format!("/: {error}"))?;
-    let _ = nix::sys::prctl::set_name(NAME);
     privilege::ignore_the_jobs_signals();
     host::config::policy_for(&request.step)
 }

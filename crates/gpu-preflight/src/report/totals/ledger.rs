@@ -40,6 +40,11 @@ impl<T: Hash + Eq> Numbered<T> {
 }
 
 impl Numbered<String> {
+    fn rename(&mut self, number: u32, name: &str) {
+        self.numbers.insert(name.to_owned(), number);
+        name.clone_into(&mut self.values[number as usize]);
+    }
+
     pub fn name(&self, number: u32) -> String {
         printable(&self.values[number as usize], LONGEST_NAME)
     }
@@ -72,10 +77,11 @@ pub(super) struct Row {
     pub cluster: u32,
     /// What counts once: the array, or else the job. 0 for a check outside any job.
     pub unit: u32,
+    /// Job ids come round again, so a job is its id and its user.
+    pub user: u32,
     pub node: u32,
     pub job: u32,
     pub time: u32,
-    pub user: u32,
     pub outcome: u32,
     /// Tells two records of one second from one record that came twice.
     pub fingerprint: u32,
@@ -87,6 +93,8 @@ pub struct Ledger {
     pub(super) clusters: Numbered<String>,
     pub(super) nodes: Numbered<String>,
     pub(super) users: Numbered<String>,
+    /// The user of each uid, since a record lacks the name when the user database is slow.
+    users_by_uid: HashMap<u32, u32>,
     pub(super) codes: Numbered<String>,
     pub(super) outcomes: Numbered<Outcome>,
     /// With one, only that job counts.
@@ -113,13 +121,28 @@ impl Ledger {
             node: self.nodes.number(&*entry.node.0),
             job: entry.job.unwrap_or(0),
             time: entry.time,
-            user: self.users.number(&*entry.who()),
+            user: self.user_of(entry),
             outcome: self.outcomes.number(&outcome),
             fingerprint: hasher.finish() as u32,
         };
         if self.history.as_mut().is_none_or(|history| history.offer(entry, row.cluster)) {
             self.rows.push(row);
         }
+    }
+
+    fn user_of(&mut self, entry: &Entry) -> u32 {
+        let Some(uid) = entry.uid else { return self.users.number(&*entry.who()) };
+        let known = self.users_by_uid.get(&uid).copied();
+        let number = match (known, &entry.user) {
+            (Some(number), None) => number,
+            (Some(number), Some(name)) if self.users.values[number as usize].starts_with("uid ") => {
+                self.users.rename(number, &name.0);
+                number
+            }
+            _ => self.users.number(&*entry.who()),
+        };
+        self.users_by_uid.insert(uid, number);
+        number
     }
 
     pub fn summary(mut self, mut input: Input) -> Summary {
@@ -132,8 +155,8 @@ impl Ledger {
             self.rows.iter_mut().for_each(|row| row.cluster = 0);
         }
         // The prolog is not told a job's array, which the job's other records name.
-        self.rows.sort_unstable_by_key(|row| (row.cluster, row.job));
-        for rows in self.rows.chunk_by_mut(|a, b| (a.cluster, a.job) == (b.cluster, b.job)) {
+        self.rows.sort_unstable_by_key(|row| (row.cluster, row.job, row.user));
+        for rows in self.rows.chunk_by_mut(|a, b| (a.cluster, a.job, a.user) == (b.cluster, b.job, b.user)) {
             if let Some(array) = rows.iter().find(|row| row.unit != row.job).map(|row| row.unit) {
                 rows.iter_mut().for_each(|row| row.unit = array);
             }

@@ -47,7 +47,7 @@ struct Tally {
 pub fn add_up(ledger: &Ledger, name_clusters: bool) -> Summary {
     let outcomes = &ledger.outcomes.values;
     let mut tally = Tally::default();
-    for rows in ledger.rows.chunk_by(|a, b| a.job != 0 && (a.cluster, a.unit) == (b.cluster, b.unit)) {
+    for rows in ledger.rows.chunk_by(|a, b| a.job != 0 && (a.cluster, a.unit, a.user) == (b.cluster, b.unit, b.user)) {
         tally.add(rows, outcomes);
         rows.chunk_by(|a, b| a.node == b.node).for_each(|rows| tally.add_to_node(rows, outcomes));
     }

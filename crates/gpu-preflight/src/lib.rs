@@ -1,0 +1,9 @@
+//! The command line. It is a library so that the fuzz targets can reach its parsers.
+
+mod audit;
+pub mod commands;
+pub mod parts;
+#[cfg(test)]
+mod properties;
+pub mod report;
+mod selftest;
