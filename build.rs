@@ -7,7 +7,8 @@ const WRAPPER: &str = "include/spank_wrapper.h";
 fn main() {
     println!("cargo::rerun-if-changed={WRAPPER}");
     println!("cargo::rerun-if-env-changed=SLURM_INCLUDE_DIR");
-    // Slurm unloads plugins at will, which would leave Rust's thread destructors pointing at nothing.
+    // Slurm unloads plugins at will, which would leave Rust's thread destructors pointing at
+    // nothing.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 
     let bindings = bindgen::Builder::default()
@@ -28,5 +29,7 @@ fn main() {
             exit(1)
         });
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    bindings.write_to_file(out.join("spank.rs")).expect("OUT_DIR is writable");
+    bindings
+        .write_to_file(out.join("spank.rs"))
+        .expect("OUT_DIR is writable");
 }

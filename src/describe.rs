@@ -36,7 +36,9 @@ pub fn note_container(spank: &Spank) {
     let is_sign = |entry: &OsString| {
         let entry = entry.as_bytes();
         let entry = entry.strip_prefix(b"SLURM_SPANK_").unwrap_or(entry);
-        CONTAINER_SIGNS.iter().any(|sign| entry.starts_with(sign.as_bytes()))
+        CONTAINER_SIGNS
+            .iter()
+            .any(|sign| entry.starts_with(sign.as_bytes()))
     };
     IN_CONTAINER.store(spank.environment().iter().any(is_sign), SeqCst);
 }
@@ -48,7 +50,12 @@ pub fn step(spank: &Spank) -> Option<Step> {
     let uid = spank.number(Number::Uid)?;
     let folder = JobFolder::of(job, uid);
     let environment = spank.environment();
-    let variable = |name: &str| Some(printable(&value_in(&environment, name)?.to_string_lossy(), 4096));
+    let variable = |name: &str| {
+        Some(printable(
+            &value_in(&environment, name)?.to_string_lossy(),
+            4096,
+        ))
+    };
     let number = |name: &str| variable(name)?.parse::<u32>().ok();
 
     let from_prolog = folder.load_job();
@@ -56,7 +63,11 @@ pub fn step(spank: &Spank) -> Option<Step> {
         Some(job) => job.leader.is_some(),
         None => variable("SLURM_HET_SIZE").is_some(),
     };
-    let batch = if id == StepId::Batch { None } else { folder.load_step(StepId::Batch) };
+    let batch = if id == StepId::Batch {
+        None
+    } else {
+        folder.load_step(StepId::Batch)
+    };
     // Only a batch step has its array from the controller. For any other, slurmstepd copies
     // variables that a job submitted from an array's task has inherited.
     let array = match id {
@@ -71,8 +82,11 @@ pub fn step(spank: &Spank) -> Option<Step> {
     };
     let in_srun = matches!(id, StepId::Srun(_));
     let (node_index, tasks) = if in_srun {
-        // The components of a heterogeneous step are one MPI job. Only the variable counts them all.
-        let tasks = spank.number(Number::Tasks).max(number("SLURM_STEP_NUM_TASKS"));
+        // The components of a heterogeneous step are one MPI job. Only the variable counts them
+        // all.
+        let tasks = spank
+            .number(Number::Tasks)
+            .max(number("SLURM_STEP_NUM_TASKS"));
         (spank.number(Number::NodeIndex), tasks)
     } else {
         (None, None)
@@ -89,7 +103,11 @@ pub fn step(spank: &Spank) -> Option<Step> {
         node: env::var("SLURMD_NODENAME").unwrap_or_default(),
         node_index: node_index.unwrap_or(0),
         tasks: tasks.unwrap_or(1),
-        leader: if is_heterogeneous { number("SLURM_JOB_ID") } else { None },
+        leader: if is_heterogeneous {
+            number("SLURM_JOB_ID")
+        } else {
+            None
+        },
         partition: partition.map(|name| printable(&name, 100)),
         cgroup: cgroup::job_of(&own_cgroups),
         cgroup_folders: cgroup::folders_of_step(&own_cgroups, id),

@@ -1,6 +1,7 @@
 //! The plugin's end of the step's helper: one `exec`, which yields the inspector and the recorder.
 //!
-//! The inspector is slurmstepd's own child. Tasks inherit both sockets, and lose them at their `exec`.
+//! The inspector is slurmstepd's own child. Tasks inherit both sockets, and lose them at their
+//! `exec`.
 #![forbid(unsafe_code)]
 
 use std::{
@@ -31,9 +32,19 @@ impl Helper {
     pub fn start(site: &Site, request: &StartStep) -> Result<Self, Failure> {
         let (inspector, inspectors_end) = Packets::pair()?;
         let (recorder, recorders_end) = Packets::pair()?;
-        inspector.send(request, Instant::now()).map_err(std::io::Error::other)?;
-        let child = site.part("step").start_part(inspectors_end.as_fd(), &[recorders_end.as_fd()], site.timeout())?;
-        Ok(Self { child, inspector, recorder })
+        inspector
+            .send(request, Instant::now())
+            .map_err(std::io::Error::other)?;
+        let child = site.part("step").start_part(
+            inspectors_end.as_fd(),
+            &[recorders_end.as_fd()],
+            site.timeout(),
+        )?;
+        Ok(Self {
+            child,
+            inspector,
+            recorder,
+        })
     }
 
     /// Unless it is ready, the tasks then find both sockets closed, and wait for nothing.
@@ -50,7 +61,10 @@ impl Helper {
     pub fn end_inspector(&self) {
         self.inspector.end_sending();
         // While its socket is open it has not been reaped, so its process id is still its own.
-        if !matches!(self.inspector.receive::<()>(Instant::now() + TO_END), Err(Error::Closed)) {
+        if !matches!(
+            self.inspector.receive::<()>(Instant::now() + TO_END),
+            Err(Error::Closed)
+        ) {
             self.child.dispose();
         }
     }
@@ -59,7 +73,10 @@ impl Helper {
     pub fn end_recorder(&self) -> bool {
         self.recorder.end_sending();
         match self.recorder.receive(Instant::now() + TO_END) {
-            Ok(Closing::Annotating) => drop(self.recorder.receive::<Closing>(Instant::now() + FOR_ANNOTATION)),
+            Ok(Closing::Annotating) => drop(
+                self.recorder
+                    .receive::<Closing>(Instant::now() + FOR_ANNOTATION),
+            ),
             Err(Error::Closed) => return false,
             Ok(Closing::Done) | Err(_) => {}
         }

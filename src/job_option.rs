@@ -1,4 +1,5 @@
-//! `--gpu-preflight`: refused at submission if it is wrong, and checked again on the node, since users can forge it.
+//! `--gpu-preflight`: refused at submission if it is wrong, and checked again on the node, since
+//! users can forge it.
 
 use std::{
     ffi::{CStr, c_char, c_int},
@@ -34,7 +35,11 @@ unsafe extern "C" fn received(_: c_int, value: *const c_char, on_node: c_int) ->
     let mut status = 0;
     contained(|| {
         // SAFETY: Slurm passes null or a string.
-        let list = unsafe { value.as_ref().map(|first| CStr::from_ptr(first).to_string_lossy()) };
+        let list = unsafe {
+            value
+                .as_ref()
+                .map(|first| CStr::from_ptr(first).to_string_lossy())
+        };
         match parse(&list.unwrap_or_default()) {
             Ok(option) => drop(GIVEN.lock().map(|mut given| given.replace(option))),
             Err(_) if on_node != 0 => {}

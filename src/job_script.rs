@@ -10,16 +10,28 @@ use crate::{
 };
 
 pub fn prolog(spank: &Spank) {
-    let Some(job) = prolog::job_from_environment() else { return };
+    let Some(job) = prolog::job_from_environment() else {
+        return;
+    };
     // What is wrong with the plugstack line is logged by the job's first step.
-    let Ok(Some(site)) = Site::load(spank) else { return };
+    let Ok(Some(site)) = Site::load(spank) else {
+        return;
+    };
     prolog::save_job(&job);
     let arguments = &site.arguments;
     if job.gpus.is_none() || !arguments.prolog || arguments.mode == Some(Mode::Off) {
         return;
     }
-    let job = Step { site_mode: arguments.mode, config: arguments.config.clone(), slurm_bin: site::slurm_bin(), ..job };
-    let request = ExamineJob { job, by_plugin: true };
+    let job = Step {
+        site_mode: arguments.mode,
+        config: arguments.config.clone(),
+        slurm_bin: site::slurm_bin(),
+        ..job
+    };
+    let request = ExamineJob {
+        job,
+        by_plugin: true,
+    };
     let cause = match prolog::run(&site.part("prolog"), &request, site.timeout()) {
         Ok(Ok(())) => return,
         Ok(Err(cause)) => cause,

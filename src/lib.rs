@@ -29,9 +29,12 @@ static NAME: [u8; 14] = *b"gpu-preflight\0";
 #[unsafe(export_name = "plugin_type")]
 static TYPE: [u8; 6] = *b"spank\0";
 
-/// Runs `hook` so that a panic goes to slurmd's log, and neither into Slurm nor to the job's stderr.
+/// Runs `hook` so that a panic goes to slurmd's log, and neither into Slurm nor to the job's
+/// stderr.
 fn contained(hook: impl FnOnce()) {
-    panic::set_hook(Box::new(|panic| log::to_slurmd(&format!("internal error: {panic}"))));
+    panic::set_hook(Box::new(|panic| {
+        log::to_slurmd(&format!("internal error: {panic}"))
+    }));
     let _ = panic::catch_unwind(AssertUnwindSafe(hook));
 }
 

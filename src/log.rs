@@ -21,7 +21,8 @@ pub fn to_slurmd(text: &str) {
     unsafe { sys::slurm_info(c"gpu-preflight: %s".as_ptr(), line(text).as_ptr()) }
 }
 
-/// As a warning of the daemon facility. It is dropped if syslog is not reading; libc's `syslog` would wait.
+/// As a warning of the daemon facility. It is dropped if syslog is not reading; libc's `syslog`
+/// would wait.
 pub fn to_syslog(text: &str) {
     let packet = [b"<28>gpu-preflight: ", line(text).as_bytes()].concat();
     let _ = UnixDatagram::unbound().and_then(|socket| {
@@ -30,7 +31,8 @@ pub fn to_syslog(text: &str) {
     });
 }
 
-/// Logs a fault of gpu-preflight's own that leaves the step without a recorder, once a job. Only root can.
+/// Logs a fault of gpu-preflight's own that leaves the step without a recorder, once a job. Only
+/// root can.
 pub fn trouble(step: &Step, trouble: &str) {
     if JobFolder::create(step.job, step.uid).is_ok_and(|folder| !folder.is_first_to("trouble")) {
         return;

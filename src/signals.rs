@@ -59,10 +59,15 @@ fn remove_handler(signal: Signal) -> Option<(Signal, libc::sigaction)> {
 
 /// Removes those of the blocked `signals` that are pending.
 fn take_pending(signals: &SigSet) -> Vec<i32> {
-    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let at_once = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     let mut taken = Vec::new();
     // SAFETY: both pointers outlive the call.
-    while let signal @ 1.. = unsafe { libc::sigtimedwait(signals.as_ref(), ptr::null_mut(), &raw const at_once) } {
+    while let signal @ 1.. =
+        unsafe { libc::sigtimedwait(signals.as_ref(), ptr::null_mut(), &raw const at_once) }
+    {
         if !taken.contains(&signal) {
             taken.push(signal);
         }
@@ -77,7 +82,9 @@ pub fn print_without_sigpipe(text: &str) {
         return;
     }
     let sigpipe = SigSet::from(Signal::SIGPIPE);
-    let Ok(mask) = sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK) else { return };
+    let Ok(mask) = sigpipe.thread_swap_mask(SigmaskHow::SIG_BLOCK) else {
+        return;
+    };
     if nix::unistd::write(io::stderr(), text.as_bytes()).is_err() {
         take_pending(&sigpipe);
     }

@@ -6,7 +6,12 @@ use std::{
     ptr,
 };
 
-#[allow(dead_code, non_camel_case_types, non_upper_case_globals, clippy::undocumented_unsafe_blocks)]
+#[allow(
+    dead_code,
+    non_camel_case_types,
+    non_upper_case_globals,
+    clippy::undocumented_unsafe_blocks
+)]
 pub mod sys {
     include!(concat!(env!("OUT_DIR"), "/spank.rs"));
 }
@@ -48,14 +53,20 @@ pub struct Spank {
 unsafe fn strings<'a>(list: *const *const c_char, most: usize) -> impl Iterator<Item = &'a OsStr> {
     (0..if list.is_null() { 0 } else { most }).map_while(move |index| {
         // SAFETY: the caller's promise.
-        unsafe { (*list.add(index)).as_ref().map(|first| OsStr::from_bytes(CStr::from_ptr(first).to_bytes())) }
+        unsafe {
+            (*list.add(index))
+                .as_ref()
+                .map(|first| OsStr::from_bytes(CStr::from_ptr(first).to_bytes()))
+        }
     })
 }
 
 /// The value of `name` among `NAME=value` entries.
 pub fn value_in<'a>(environment: &'a [OsString], name: &str) -> Option<&'a OsStr> {
     let mut entries = environment.iter().map(|entry| entry.as_bytes());
-    entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(OsStr::from_bytes)
+    entries
+        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        .map(OsStr::from_bytes)
 }
 
 impl Spank {
@@ -64,7 +75,12 @@ impl Spank {
     pub unsafe fn new(handle: sys::spank_t, count: c_int, words: *const *const c_char) -> Self {
         // SAFETY: the caller's promise.
         let words = unsafe { strings(words, count.try_into().unwrap_or(0)) };
-        Self { handle, words: words.map(|word| word.to_string_lossy().into_owned()).collect() }
+        Self {
+            handle,
+            words: words
+                .map(|word| word.to_string_lossy().into_owned())
+                .collect(),
+        }
     }
 
     pub fn context(&self) -> Context {
@@ -79,7 +95,8 @@ impl Spank {
     pub fn number(&self, item: Number) -> Option<u32> {
         let mut value = 0_u32;
         // SAFETY: each of these items is written through one pointer to 32 bits.
-        (unsafe { sys::spank_get_item(self.handle, item as _, &raw mut value) } == 0).then_some(value)
+        (unsafe { sys::spank_get_item(self.handle, item as _, &raw mut value) } == 0)
+            .then_some(value)
     }
 
     /// The user's supplementary groups, from the job's credential.
@@ -88,26 +105,40 @@ impl Spank {
         let mut count: c_int = 0;
         // SAFETY: the item is written through these two pointers, and the list is copied at once.
         unsafe {
-            if sys::spank_get_item(self.handle, sys::S_JOB_SUPPLEMENTARY_GIDS, &raw mut list, &raw mut count) != 0 {
+            if sys::spank_get_item(
+                self.handle,
+                sys::S_JOB_SUPPLEMENTARY_GIDS,
+                &raw mut list,
+                &raw mut count,
+            ) != 0
+            {
                 return None;
             }
-            Some((0..count.try_into().ok()?).map(|index| *list.add(index)).collect())
+            Some(
+                (0..count.try_into().ok()?)
+                    .map(|index| *list.add(index))
+                    .collect(),
+            )
         }
     }
 
     pub fn command(&self) -> Vec<OsString> {
         let (mut count, mut list): (c_int, *const *const c_char) = (0, ptr::null());
-        // SAFETY: the item is written through these two pointers, or not at all; the strings are copied at once.
+        // SAFETY: the item is written through these two pointers, or not at all; the strings are
+        // copied at once.
         unsafe {
             sys::spank_get_item(self.handle, sys::S_JOB_ARGV, &raw mut count, &raw mut list);
-            strings(list, count.try_into().unwrap_or(0)).map(OsStr::to_owned).collect()
+            strings(list, count.try_into().unwrap_or(0))
+                .map(OsStr::to_owned)
+                .collect()
         }
     }
 
     /// The job's `NAME=value` entries. The process's own environment is slurmstepd's.
     pub fn environment(&self) -> Vec<OsString> {
         let mut list: *const *const c_char = ptr::null();
-        // SAFETY: the item is a list that ends in null, or is not written; the strings are copied at once.
+        // SAFETY: the item is a list that ends in null, or is not written; the strings are copied
+        // at once.
         unsafe {
             sys::spank_get_item(self.handle, sys::S_JOB_ENV, &raw mut list);
             strings(list, usize::MAX).map(OsStr::to_owned).collect()
@@ -116,8 +147,12 @@ impl Spank {
 
     /// Sets or unsets a variable of the job. False if Slurm refused.
     pub fn edit(&self, name: &str, value: Option<&OsStr>) -> bool {
-        let value = value.map(|value| CString::new(value.as_bytes())).transpose();
-        let (Ok(name), Ok(value)) = (CString::new(name), value) else { return false };
+        let value = value
+            .map(|value| CString::new(value.as_bytes()))
+            .transpose();
+        let (Ok(name), Ok(value)) = (CString::new(name), value) else {
+            return false;
+        };
         // SAFETY: Slurm copies the strings.
         0 == unsafe {
             match value {
@@ -128,10 +163,23 @@ impl Spank {
     }
 
     /// Registers `--NAME[=VALUE]`.
-    pub fn register(&self, name: &'static CStr, value: &'static CStr, usage: &'static CStr, cb: sys::spank_opt_cb_f) {
+    pub fn register(
+        &self,
+        name: &'static CStr,
+        value: &'static CStr,
+        usage: &'static CStr,
+        cb: sys::spank_opt_cb_f,
+    ) {
         const OPTIONAL_VALUE: c_int = 2;
         let [name, arginfo, usage] = [name, value, usage].map(|text| text.as_ptr().cast_mut());
-        let mut option = sys::spank_option { name, arginfo, usage, has_arg: OPTIONAL_VALUE, val: 0, cb };
+        let mut option = sys::spank_option {
+            name,
+            arginfo,
+            usage,
+            has_arg: OPTIONAL_VALUE,
+            val: 0,
+            cb,
+        };
         // SAFETY: Slurm copies the option and writes to none of its strings.
         unsafe { sys::spank_option_register(self.handle, &raw mut option) };
     }

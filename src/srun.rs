@@ -23,8 +23,12 @@ use crate::{
 
 pub fn select_mpi(spank: &Spank) {
     // A fault of the install is logged by the nodes, and is nothing that the user could mend.
-    let Ok(Some(site)) = Site::load(spank) else { return };
-    let Some(command) = command_line() else { return };
+    let Ok(Some(site)) = Site::load(spank) else {
+        return;
+    };
+    let Some(command) = command_line() else {
+        return;
+    };
     if !could_change_anything(&site, &command) {
         return;
     }
@@ -37,13 +41,18 @@ pub fn select_mpi(spank: &Spank) {
             ..Step::default()
         },
         command: Text::list(command),
-        environment: Text::list(env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")))),
+        environment: Text::list(
+            env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("="))),
+        ),
     };
     let dialogue = site.part("selector").ask(&request, &[], site.timeout());
     match dialogue.and_then(|mut dialogue| dialogue.receive()) {
         Ok(verdict) => apply(&verdict),
         Err(failure) => {
-            log::to_syslog(&format!("check-incomplete: srun's --mpi was left as it is: {}", site.blame(&failure)));
+            log::to_syslog(&format!(
+                "check-incomplete: srun's --mpi was left as it is: {}",
+                site.blame(&failure)
+            ));
         }
     }
 }
@@ -52,7 +61,11 @@ pub fn select_mpi(spank: &Spank) {
 fn command_line() -> Option<Vec<OsString>> {
     let bytes = fs::read("/proc/self/cmdline").ok()?;
     let words = bytes.strip_suffix(b"\0")?.split(|byte| *byte == 0);
-    Some(words.map(|word| OsStr::from_bytes(word).to_owned()).collect())
+    Some(
+        words
+            .map(|word| OsStr::from_bytes(word).to_owned())
+            .collect(),
+    )
 }
 
 /// False only where that is plain without knowing srun's options.
@@ -61,13 +74,21 @@ fn could_change_anything(site: &Site, command: &[OsString]) -> bool {
     if env::var_os(CHOICE).is_some() {
         return true;
     }
-    let words: Vec<_> = command.iter().skip(1).map(|word| word.to_string_lossy()).collect();
-    let has_option = env::var_os(job_option::CARRIER).is_some() || words.iter().any(|word| word.starts_with("--gpu-p"));
+    let words: Vec<_> = command
+        .iter()
+        .skip(1)
+        .map(|word| word.to_string_lossy())
+        .collect();
+    let has_option = env::var_os(job_option::CARRIER).is_some()
+        || words.iter().any(|word| word.starts_with("--gpu-p"));
     if site.arguments.mode == Some(Mode::Off) && !has_option {
         return false;
     }
     // From the first word without a dash, the words may be the program's.
-    let own_words = words.iter().take_while(|word| word.starts_with('-')).count();
+    let own_words = words
+        .iter()
+        .take_while(|word| word.starts_with('-'))
+        .count();
     let chosen = match words.iter().rposition(|word| word.starts_with("--mpi")) {
         Some(last) if last < own_words => words[last].strip_prefix("--mpi=").map(str::to_owned),
         Some(_) => None,
@@ -79,7 +100,8 @@ fn could_change_anything(site: &Site, command: &[OsString]) -> bool {
 
 fn apply(verdict: &Verdict) {
     for (name, value) in &verdict.edits {
-        // SAFETY: srun edits its environment from this thread at this stage too, so no other reads it.
+        // SAFETY: srun edits its environment from this thread at this stage too, so no other reads
+        // it.
         unsafe {
             match value {
                 Some(value) => env::set_var(name, value),

@@ -49,7 +49,9 @@ pub fn start(spank: &Spank) {
     if spank.context() != Context::Stepd {
         return;
     }
-    let Some(mut step) = describe::step(spank) else { return };
+    let Some(mut step) = describe::step(spank) else {
+        return;
+    };
     let site = match Site::load(spank) {
         Ok(Some(site)) => site,
         Ok(None) => return,
@@ -66,10 +68,20 @@ pub fn start(spank: &Spank) {
 
     let saved = JobFolder::create(step.job, step.uid).and_then(|folder| folder.save_step(&step));
     let step = STEP.get_or_init(|| step);
-    let request = StartStep { step: step.clone(), gid, groups, folder_fault: saved.err().map(|error| error.to_string()) };
+    let request = StartStep {
+        step: step.clone(),
+        gid,
+        groups,
+        folder_fault: saved.err().map(|error| error.to_string()),
+    };
     match Helper::start(&site, &request) {
         Ok(helper) => {
-            let _ = RUNNING.set(Running { step, site, helper, mount_namespace: mount_namespace() });
+            let _ = RUNNING.set(Running {
+                step,
+                site,
+                helper,
+                mount_namespace: mount_namespace(),
+            });
         }
         Err(failure) => log::trouble(step, &format!("not checked: {}", site.blame(&failure))),
     }
@@ -77,7 +89,12 @@ pub fn start(spank: &Spank) {
 
 /// The tasks are still held here, and would have to wait for the inspector anyway.
 pub fn task_forked(_: &Spank) {
-    let Some(Running { step, site, helper, .. }) = RUNNING.get() else { return };
+    let Some(Running {
+        step, site, helper, ..
+    }) = RUNNING.get()
+    else {
+        return;
+    };
     if TASKS_FORKED.fetch_add(1, SeqCst) > 0 {
         return;
     }
@@ -110,7 +127,9 @@ pub fn finish(_: &Spank) {
 }
 
 fn end_helper() {
-    let Some(Running { step, helper, .. }) = RUNNING.get() else { return };
+    let Some(Running { step, helper, .. }) = RUNNING.get() else {
+        return;
+    };
     if !HELPER_IS_UP.swap(false, SeqCst) {
         return;
     }

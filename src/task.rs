@@ -1,4 +1,5 @@
-//! In each task, as the user, just before its program starts: the cgroup and the PMI are final here.
+//! In each task, as the user, just before its program starts: the cgroup and the PMI are final
+//! here.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -29,9 +30,13 @@ use crate::{
 pub fn check(spank: &Spank) {
     let Some(running) = RUNNING.get() else { return };
     let environment = spank.environment();
-    let (verdict, signals) = signals::while_waiting(|| obtain_verdict(spank, running, &environment));
+    let (verdict, signals) =
+        signals::while_waiting(|| obtain_verdict(spank, running, &environment));
     if !signals.is_empty() {
-        let request = ToInspector::Redeliver { pid: process::id() as i32, signals };
+        let request = ToInspector::Redeliver {
+            pid: process::id() as i32,
+            signals,
+        };
         let _ = running.helper.inspector.send(&request, Instant::now());
     }
     let verdict = match verdict {
@@ -39,13 +44,20 @@ pub fn check(spank: &Spank) {
         Err(cause) => return report_trouble(running, &format!("not checked: {cause}")),
     };
     if let Err(name) = apply(spank, &verdict, &environment) {
-        return report_trouble(running, &format!("not repaired: Slurm refused a change to {name}"));
+        return report_trouble(
+            running,
+            &format!("not repaired: Slurm refused a change to {name}"),
+        );
     }
 
     if let Some(report) = verdict.report {
         tell_recorder(running, &ToRecorder::Report(report.text));
     }
-    let text: String = verdict.messages.into_iter().map(|message| message.text).collect();
+    let text: String = verdict
+        .messages
+        .into_iter()
+        .map(|message| message.text)
+        .collect();
     signals::print_without_sigpipe(&text);
     if verdict.stop {
         // Only a task that has spoken has the step cancelled, so that the cause is not cut off.
@@ -58,7 +70,11 @@ pub fn check(spank: &Spank) {
     }
 }
 
-fn obtain_verdict(spank: &Spank, running: &Running, environment: &[OsString]) -> Result<Verdict, String> {
+fn obtain_verdict(
+    spank: &Spank,
+    running: &Running,
+    environment: &[OsString],
+) -> Result<Verdict, String> {
     let limit = running.site.timeout();
     let mut question = Question {
         local_task: spank.number(Number::LocalTask).unwrap_or(0),
@@ -73,13 +89,22 @@ fn obtain_verdict(spank: &Spank, running: &Running, environment: &[OsString]) ->
         match ask(running, &question) {
             Ok(Answer::Verdict(verdict)) => return Ok(verdict),
             Ok(Answer::TryCuda(environment)) if question.trial.is_none() => {
-                question.trial = Some(cuda::list_devices(&running.site.checker, &environment, cuda::PATIENCE));
+                question.trial = Some(cuda::list_devices(
+                    &running.site.checker,
+                    &environment,
+                    cuda::PATIENCE,
+                ));
                 question.deadline = Deadline::after(limit);
             }
-            Ok(Answer::TryCuda(_)) => return Err("the inspector asked for a second trial".to_owned()),
+            Ok(Answer::TryCuda(_)) => {
+                return Err("the inspector asked for a second trial".to_owned());
+            }
             Ok(Answer::Unchecked(cause)) => return Err(cause),
             Err(protocol::Error::TimedOut) => {
-                return Err(format!("the inspector timed out after {} ms", limit.as_millis()));
+                return Err(format!(
+                    "the inspector timed out after {} ms",
+                    limit.as_millis()
+                ));
             }
             Err(protocol::Error::Closed) => return Err("the inspector has ended".to_owned()),
             Err(error) => return Err(format!("the inspector gave an invalid reply: {error}")),
@@ -95,10 +120,14 @@ fn ask(running: &Running, question: &Question) -> Result<Answer, protocol::Error
     // As much as fits goes first, so that the inspector does not wait for a task that has no core.
     let _ = ours.send_bytes(&mut unsent, Instant::now());
 
-    let (kinds, attached): (Vec<Attachment>, Vec<OwnedFd>) = attachments(running, question)?.into_iter().unzip();
+    let (kinds, attached): (Vec<Attachment>, Vec<OwnedFd>) =
+        attachments(running, question)?.into_iter().unzip();
     let mut descriptors = vec![theirs.as_fd()];
     descriptors.extend(attached.iter().map(AsFd::as_fd));
-    running.helper.inspector.send_with(&ToInspector::Ask(kinds), &descriptors, deadline)?;
+    running
+        .helper
+        .inspector
+        .send_with(&ToInspector::Ask(kinds), &descriptors, deadline)?;
     drop(theirs);
 
     ours.send_bytes(&mut unsent, deadline)?;
@@ -108,7 +137,10 @@ fn ask(running: &Running, question: &Question) -> Result<Answer, protocol::Error
 fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attachment, OwnedFd)>> {
     let mut attachments = Vec::new();
     if stepd::mount_namespace() != running.mount_namespace {
-        let root = File::options().read(true).custom_flags(libc::O_PATH).open("/")?;
+        let root = File::options()
+            .read(true)
+            .custom_flags(libc::O_PATH)
+            .open("/")?;
         attachments.push((Attachment::Root, root.into()));
     }
     if question.local_task > 0 {
@@ -116,7 +148,10 @@ fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attach
     }
     let has_terminal = question.observation.has_terminal;
     if running.step.gpus.is_some() || has_terminal {
-        attachments.push((Attachment::Stderr, io::stderr().as_fd().try_clone_to_owned()?));
+        attachments.push((
+            Attachment::Stderr,
+            io::stderr().as_fd().try_clone_to_owned()?,
+        ));
     }
     if has_terminal && let Some(socket) = pmi::socket_in(&question.environment) {
         attachments.push((Attachment::PmiSocket, socket));
@@ -144,6 +179,7 @@ fn tell_recorder(running: &Running, message: &ToRecorder) {
 
 /// The recorder logs each cause once. If the helper never got ready, slurmstepd has logged why.
 fn report_trouble(running: &Running, trouble: &str) {
-    let report = serde_json::json!({ "findings": [{ "code": "check-incomplete", "message": trouble }] });
+    let report =
+        serde_json::json!({ "findings": [{ "code": "check-incomplete", "message": trouble }] });
     tell_recorder(running, &ToRecorder::Report(report.to_string()));
 }

@@ -6,9 +6,18 @@ const WRONG_MASK: &str = "--gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3";
 
 #[test]
 fn sixteen_ranks_print_one_message_a_node() {
-    let cluster = start!(Site::two_nodes().keeping_masks().plugin("optional", "timeout_ms=60000"));
-    let job = cluster.job(&format!("srun -N2 -n32 --ntasks-per-node=16 {WRONG_MASK} which-gpu"));
-    job.printed(&["running on /dev/nvidia0"; 32]).told(&["fixed[mask-mismatch]"; 2]).says("on gpu01").says("on gpu02");
+    let cluster = start!(
+        Site::two_nodes()
+            .keeping_masks()
+            .plugin("optional", "timeout_ms=60000")
+    );
+    let job = cluster.job(&format!(
+        "srun -N2 -n32 --ntasks-per-node=16 {WRONG_MASK} which-gpu"
+    ));
+    job.printed(&["running on /dev/nvidia0"; 32])
+        .told(&["fixed[mask-mismatch]"; 2])
+        .says("on gpu01")
+        .says("on gpu02");
     assert_eq!(codes(&cluster.records(&job)), ["repaired mask-mismatch"; 2]);
     assert_eq!(cluster.annotation(&job).matches("mask-mismatch").count(), 1);
 }
@@ -17,12 +26,19 @@ fn sixteen_ranks_print_one_message_a_node() {
 fn fifty_steps_annotate_once_and_keep_the_text_that_is_there() {
     let cluster = start!(Site::new().keeping_masks());
     let steps = format!("for _ in $(seq 50); do srun {WRONG_MASK} true; done");
-    cluster.user(&format!("sbatch --hold --gres=gpu:1 --output=out --wrap '{steps}'")).succeeded();
+    cluster
+        .user(&format!(
+            "sbatch --hold --gres=gpu:1 --output=out --wrap '{steps}'"
+        ))
+        .succeeded();
     cluster
         .admin(r#"scontrol update JobId=1 AdminComment=$'ticket "7" = $(x)\nÉ '; scontrol release 1; sdiag --reset"#);
     let job = cluster.job("true");
     assert_eq!(cluster.records(&job).len(), 51);
-    assert_eq!(cluster.annotation(&job), "ticket \"7\" = $(x)\nÉ ; gpu-preflight: mask-mismatch on gpu01");
+    assert_eq!(
+        cluster.annotation(&job),
+        "ticket \"7\" = $(x)\nÉ ; gpu-preflight: mask-mismatch on gpu01"
+    );
     assert_eq!(cluster.requests("REQUEST_UPDATE_JOB"), 1);
 }
 
@@ -30,8 +46,14 @@ fn fifty_steps_annotate_once_and_keep_the_text_that_is_there() {
 fn a_job_that_ends_at_once_is_still_annotated() {
     let cluster = start!(Site::new().keeping_masks());
     for _ in 0..6 {
-        for job in [cluster.job(&format!("srun {WRONG_MASK} true")), cluster.batch(WRONG_MASK, "true")] {
-            assert_eq!(cluster.annotation(&job), "gpu-preflight: mask-mismatch on gpu01");
+        for job in [
+            cluster.job(&format!("srun {WRONG_MASK} true")),
+            cluster.batch(WRONG_MASK, "true"),
+        ] {
+            assert_eq!(
+                cluster.annotation(&job),
+                "gpu-preflight: mask-mismatch on gpu01"
+            );
         }
     }
 }
@@ -41,15 +63,26 @@ fn an_array_tasks_annotation_reaches_no_sibling() {
     let cluster = start!(Site::new().keeping_masks().with_time_to_annotate());
     // The last task to start has the array's own id.
     for faulty in [1, 3] {
-        let script = format!("[[ $SLURM_ARRAY_TASK_ID == {faulty} ]] && srun {WRONG_MASK} true; sleep 2");
+        let script =
+            format!("[[ $SLURM_ARRAY_TASK_ID == {faulty} ]] && srun {WRONG_MASK} true; sleep 2");
         let job = cluster.batch("--array=1-3 --gres=gpu:1", &script);
         let array = job.id - 2;
         let comments = cluster.admin(&format!(
             "squeue --noheader --states=all --jobs={array} --Format=ArrayTaskID:=,admin_comment: | grep -v null"
         ));
-        assert_eq!(comments, format!("{faulty}=gpu-preflight: mask-mismatch on gpu01"));
-        let record = cluster.syslog().into_iter().rfind(|line| line.contains("mask-mismatch")).unwrap();
-        assert!(record.contains(&format!(r#""array_job":{array},"array_task":{faulty}"#)), "{record}");
+        assert_eq!(
+            comments,
+            format!("{faulty}=gpu-preflight: mask-mismatch on gpu01")
+        );
+        let record = cluster
+            .syslog()
+            .into_iter()
+            .rfind(|line| line.contains("mask-mismatch"))
+            .unwrap();
+        assert!(
+            record.contains(&format!(r#""array_job":{array},"array_task":{faulty}"#)),
+            "{record}"
+        );
     }
 }
 
@@ -60,17 +93,30 @@ fn a_components_annotation_reaches_no_other_component() {
             .keeping_masks()
             .slurm("SchedulerType=sched/backfill")
             .with_time_to_annotate()
-            .file("/etc/lab/setup", "sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf")
+            .file(
+                "/etc/lab/setup",
+                "sed -i 's/^SchedulerParameters=/&bf_interval=1,/' /etc/slurm/slurm.conf"
+            )
     );
-    cluster.job("CUDA_VISIBLE_DEVICES=3 srun -w gpu01 --gres=gpu:1 true : -w gpu02 true").succeeded();
-    let comments = cluster.admin("squeue --noheader --states=all --sort=i --Format=JobID:=,admin_comment:");
-    assert_eq!(comments, "1=gpu-preflight: mask-mismatch on gpu01\n2=(null)");
+    cluster
+        .job("CUDA_VISIBLE_DEVICES=3 srun -w gpu01 --gres=gpu:1 true : -w gpu02 true")
+        .succeeded();
+    let comments =
+        cluster.admin("squeue --noheader --states=all --sort=i --Format=JobID:=,admin_comment:");
+    assert_eq!(
+        comments,
+        "1=gpu-preflight: mask-mismatch on gpu01\n2=(null)"
+    );
 }
 
 #[test]
 fn a_site_can_choose_the_users_comment_or_none() {
     let cluster = start!(Site::new().keeping_masks().config("annotate = 'comment'"));
-    let comment = |id: u32| cluster.admin(&format!("squeue --noheader --states=all --jobs={id} --Format=comment:"));
+    let comment = |id: u32| {
+        cluster.admin(&format!(
+            "squeue --noheader --states=all --jobs={id} --Format=comment:"
+        ))
+    };
     let job = cluster.job(&format!("srun --comment=mine {WRONG_MASK} true"));
     assert_eq!(
         (comment(job.id).as_str(), cluster.annotation(&job).as_str()),
@@ -79,5 +125,8 @@ fn a_site_can_choose_the_users_comment_or_none() {
 
     cluster.admin("echo 'annotate = \"off\"' >/etc/gpu-preflight/config.toml");
     let job = cluster.job(&format!("srun --comment=mine {WRONG_MASK} true"));
-    assert_eq!((comment(job.id).as_str(), cluster.annotation(&job).as_str()), ("mine", ""));
+    assert_eq!(
+        (comment(job.id).as_str(), cluster.annotation(&job).as_str()),
+        ("mine", "")
+    );
 }

@@ -20,70 +20,131 @@ fn audit(cluster: &Cluster, options: &str) -> Job {
 fn finds(cluster: &Cluster, expected: &[&str]) -> Vec<Value> {
     let job = audit(cluster, "--json");
     let findings = job.json()["findings"].as_array().unwrap().clone();
-    let named = |finding: &Value| format!("{} {}", finding["severity"], finding["code"]).replace('"', "");
-    assert_eq!(findings.iter().map(named).collect::<Vec<_>>(), expected, "{job}");
-    assert_eq!(job.status, i32::from(expected.iter().any(|finding| finding.starts_with("error"))), "{job}");
+    let named =
+        |finding: &Value| format!("{} {}", finding["severity"], finding["code"]).replace('"', "");
+    assert_eq!(
+        findings.iter().map(named).collect::<Vec<_>>(),
+        expected,
+        "{job}"
+    );
+    assert_eq!(
+        job.status,
+        i32::from(expected.iter().any(|finding| finding.starts_with("error"))),
+        "{job}"
+    );
     findings
 }
 
 fn write(cluster: &Cluster, path: &str, text: &str) {
-    cluster.admin(&format!("mkdir -p $(dirname {path}); cat >{path} <<'END'\n{text}\nEND"));
+    cluster.admin(&format!(
+        "mkdir -p $(dirname {path}); cat >{path} <<'END'\n{text}\nEND"
+    ));
 }
 
 /// The same, then makes every change that the findings give.
 #[track_caller]
 fn mends(cluster: &Cluster, expected: &[&str]) {
     let mut files: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for change in finds(cluster, expected).iter().flat_map(|finding| finding["changes"].as_array().unwrap()) {
+    for change in finds(cluster, expected)
+        .iter()
+        .flat_map(|finding| finding["changes"].as_array().unwrap())
+    {
         if let Some(command) = change["command"].as_str() {
             cluster.admin(command);
             continue;
         }
         let path = change["file"].as_str().unwrap();
-        let read = || cluster.admin(&format!("cat {path} || true")).lines().map(str::to_owned).collect();
+        let read = || {
+            cluster
+                .admin(&format!("cat {path} || true"))
+                .lines()
+                .map(str::to_owned)
+                .collect()
+        };
         let lines = files.entry(path.to_owned()).or_insert_with(read);
-        let to = serde_json::from_value::<Vec<String>>(change["to"].clone()).unwrap().join("\n");
+        let to = serde_json::from_value::<Vec<String>>(change["to"].clone())
+            .unwrap()
+            .join("\n");
         match change["line"].as_u64() {
             Some(line) => lines[line as usize - 1] = to,
             None => lines.push(to),
         }
     }
-    files.iter().for_each(|(path, lines)| write(cluster, path, &lines.join("\n")));
+    files
+        .iter()
+        .for_each(|(path, lines)| write(cluster, path, &lines.join("\n")));
     finds(cluster, &[]);
 }
 
 #[test]
 fn a_well_configured_cluster_is_quiet_on_each_release_and_the_controller_is_not_asked() {
     for release in [None, Some("24.11"), Some("26.05")] {
-        let site = Site::new().node("2:a100 3:a100 0:a100 1:a100", "gpu:4").slurm("MpiDefault=pmi2");
+        let site = Site::new()
+            .node("2:a100 3:a100 0:a100 1:a100", "gpu:4")
+            .slurm("MpiDefault=pmi2");
         let cluster = start!(release.into_iter().fold(site, Site::release));
-        let requests = || cluster.admin("sdiag | grep REQUEST_ | grep -v REQUEST_STATS_INFO | cut -d: -f1 | sort");
+        let requests = || {
+            cluster.admin("sdiag | grep REQUEST_ | grep -v REQUEST_STATS_INFO | cut -d: -f1 | sort")
+        };
         let before = requests();
         finds(&cluster, &[]);
-        cluster.try_on("gpu01", "as-user researcher gpu-preflight audit").succeeded().says("ok on gpu01").says("pmi2");
-        cluster.user("gpu-preflight audit").succeeded().says("ok on head").says("gpus: not checked");
+        cluster
+            .try_on("gpu01", "as-user researcher gpu-preflight audit")
+            .succeeded()
+            .says("ok on gpu01")
+            .says("pmi2");
+        cluster
+            .user("gpu-preflight audit")
+            .succeeded()
+            .says("ok on head")
+            .says("gpus: not checked");
         assert_eq!(requests(), before);
     }
 }
 
 #[test]
 fn configless_nodes_and_other_vendors_are_quiet() {
-    let flat = "cd /etc/slurm; sed -i -e '/^Include nodes/r nodes.conf' -e '/^Include/d' slurm.conf";
-    let cluster = start!(Site::new().file("/etc/lab/configless", "").file("/etc/lab/setup", flat));
-    audit(&cluster, "").says("ok on gpu01 (audit of /run/slurm/conf/slurm.conf)").says("4 of NVIDIA's, confined");
-    finds(&start!(Site::new().node("0:mi210 1:mi210", "gpu:2").gres("Name=gpu File=/dev/dri/renderD[128-129]")), &[]);
+    let flat =
+        "cd /etc/slurm; sed -i -e '/^Include nodes/r nodes.conf' -e '/^Include/d' slurm.conf";
+    let cluster = start!(
+        Site::new()
+            .file("/etc/lab/configless", "")
+            .file("/etc/lab/setup", flat)
+    );
+    audit(&cluster, "")
+        .says("ok on gpu01 (audit of /run/slurm/conf/slurm.conf)")
+        .says("4 of NVIDIA's, confined");
+    finds(
+        &start!(
+            Site::new()
+                .node("0:mi210 1:mi210", "gpu:2")
+                .gres("Name=gpu File=/dev/dri/renderD[128-129]")
+        ),
+        &[],
+    );
     finds(&start!(Site::new().node("", "").gres("").unconfined()), &[]);
 }
 
 #[test]
 fn an_unlisted_card_is_a_warning_only_where_it_takes_jobs() {
     let gres = "Name=gpu File=/dev/nvidia[1-3] Flags=nvidia_gpu_env";
-    let cluster = start!(Site::new().node("0:a100 1:a100 2:a100 3:a100", "gpu:3").gres(gres));
+    let cluster = start!(
+        Site::new()
+            .node("0:a100 1:a100 2:a100 3:a100", "gpu:3")
+            .gres(gres)
+    );
     audit(&cluster, "")
         .says("leaves out /dev/nvidia0")
         .says(&format!("change: /etc/slurm/gres.conf:1\n    - {gres}\n"));
     mends(&cluster, &["warning gres-unlisted"]);
-    finds(&start!(Site::new().node("0:t400 1:a100 2:a100 3:a100", "gpu:3").gres(gres)), &["note gres-unlisted"]);
+    finds(
+        &start!(
+            Site::new()
+                .node("0:t400 1:a100 2:a100 3:a100", "gpu:3")
+                .gres(gres)
+        ),
+        &["note gres-unlisted"],
+    );
 }
 
 #[test]
@@ -91,11 +152,31 @@ fn gres_conf_is_compared_with_the_devices_and_with_slurm_conf() {
     let cluster = start!(Site::new());
     cluster.on("gpu01", "ln -s nvidia1 /dev/second");
     for (gres, declared, expected) in [
-        ("Name=gpu File=/dev/nvidia[0-3] Flags=no_gpu_env", "gpu:4", &["warning gres-no-mask"][..]),
-        ("Name=gpu File=/dev/nvidia[0-1]\nName=gpu File=/dev/nvidia[2-3]", "gpu:4", &["note gres-foreign-mask"]),
-        ("Name=gpu File=/dev/nvidia[0-1] Flags=nvidia_gpu_env\nName=gpu File=/dev/nvidia[2-3]", "gpu:4", &[]),
-        ("Name=gpu Count=5 File=/dev/nvidia[0-4] Flags=nvidia_gpu_env", "gpu:4", &["error gres-missing"]),
-        ("Name=gpu Type=a File=/dev/nvidia[0-3] Flags=nvidia_gpu_env", "gpu:a:8,shard:8", &["error gres-missing"]),
+        (
+            "Name=gpu File=/dev/nvidia[0-3] Flags=no_gpu_env",
+            "gpu:4",
+            &["warning gres-no-mask"][..],
+        ),
+        (
+            "Name=gpu File=/dev/nvidia[0-1]\nName=gpu File=/dev/nvidia[2-3]",
+            "gpu:4",
+            &["note gres-foreign-mask"],
+        ),
+        (
+            "Name=gpu File=/dev/nvidia[0-1] Flags=nvidia_gpu_env\nName=gpu File=/dev/nvidia[2-3]",
+            "gpu:4",
+            &[],
+        ),
+        (
+            "Name=gpu Count=5 File=/dev/nvidia[0-4] Flags=nvidia_gpu_env",
+            "gpu:4",
+            &["error gres-missing"],
+        ),
+        (
+            "Name=gpu Type=a File=/dev/nvidia[0-3] Flags=nvidia_gpu_env",
+            "gpu:a:8,shard:8",
+            &["error gres-missing"],
+        ),
         (
             "Name=gpu File=/dev/nvidia[0-3] Flags=nvidia_gpu_env\nName=gpu File=/dev/second",
             "gpu:4",
@@ -106,7 +187,11 @@ fn gres_conf_is_compared_with_the_devices_and_with_slurm_conf() {
             "gpu:4,shard:8",
             &[],
         ),
-        ("Name=gpu File=/dev/nvidia[0-3] Flags=nvidia_gpu_env", "gpu:2", &["note gres-unlisted"]),
+        (
+            "Name=gpu File=/dev/nvidia[0-3] Flags=nvidia_gpu_env",
+            "gpu:2",
+            &["note gres-unlisted"],
+        ),
         ("", "gpu:4", &["warning gres-unlisted"]),
         ("AutoDetect=nvml", "gpu:4", &[]),
         ("AutoDetect=nvml", "gpu:3", &["warning gres-unlisted"]),
@@ -122,25 +207,45 @@ fn gres_conf_is_compared_with_the_devices_and_with_slurm_conf() {
     }
     // Instances of MIG outnumber their cards, and share their files.
     cluster.on("gpu01", "mkdir -p /proc/driver/nvidia/capabilities/gpu0/mig/gi1 /dev/nvidia-caps; touch /dev/nvidia-caps/nvidia-cap{1,2}");
-    write(&cluster, "/etc/slurm/nodes.conf", "GresTypes=gpu\nNodeName=n7 NodeHostname=gpu01 Gres=gpu:5");
+    write(
+        &cluster,
+        "/etc/slurm/nodes.conf",
+        "GresTypes=gpu\nNodeName=n7 NodeHostname=gpu01 Gres=gpu:5",
+    );
     finds(&cluster, &[]);
-    let slices =
-        [1, 2].map(|cap| format!("Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap{cap}\n")).concat();
+    let slices = [1, 2]
+        .map(|cap| {
+            format!("Name=gpu MultipleFiles=/dev/nvidia0,/dev/nvidia-caps/nvidia-cap{cap}\n")
+        })
+        .concat();
     write(
         &cluster,
         "/etc/slurm/gres.conf",
         &format!("NodeName=n7 Name=gpu File=/dev/nvidia[1-3] Flags=nvidia_gpu_env\n{slices}"),
     );
     audit(&cluster, "").says("ok on n7");
-    write(&cluster, "/etc/slurm/nodes.conf", "GresTypes=gpu\nNodeName=other");
+    write(
+        &cluster,
+        "/etc/slurm/nodes.conf",
+        "GresTypes=gpu\nNodeName=other",
+    );
     finds(&cluster, &["warning check-incomplete"]);
 }
 
 #[test]
 fn an_unconfined_node_is_named_and_there_the_order_matters() {
-    let cluster = start!(Site::new().node("2:a100 3:a100 0:a100 1:a100", "gpu:4").unconfined());
-    audit(&cluster, "").says("File=/dev/nvidia2,/dev/nvidia3,/dev/nvidia0,/dev/nvidia1").says("+ ConstrainDevices=yes");
-    mends(&cluster, &["warning gres-order", "warning devices-unconstrained"]);
+    let cluster = start!(
+        Site::new()
+            .node("2:a100 3:a100 0:a100 1:a100", "gpu:4")
+            .unconfined()
+    );
+    audit(&cluster, "")
+        .says("File=/dev/nvidia2,/dev/nvidia3,/dev/nvidia0,/dev/nvidia1")
+        .says("+ ConstrainDevices=yes");
+    mends(
+        &cluster,
+        &["warning gres-order", "warning devices-unconstrained"],
+    );
     write(&cluster, "/etc/slurm/site.conf", "TaskPlugin=task/affinity");
     audit(&cluster, "").says("+ TaskPlugin=task/affinity,task/cgroup");
     mends(&cluster, &["warning devices-unconstrained"]);
@@ -155,19 +260,32 @@ fn an_mpi_plugin_that_is_listed_and_does_not_load_is_named() {
     assert!(cluster.admin("srun --mpi=list 2>&1").contains("pmix"));
     finds(&cluster, &["warning mpi-plugin-broken"]);
     write(&cluster, "/etc/slurm/site.conf", "MpiDefault=pmix");
-    audit(&cluster, "").says("error[mpi-plugin-broken]").says("site.conf:1");
+    audit(&cluster, "")
+        .says("error[mpi-plugin-broken]")
+        .says("site.conf:1");
     assert_ne!(cluster.user("srun true").status, 0);
 }
 
 #[test]
 fn the_plugstack_is_read_as_slurm_reads_it() {
     let cluster = start!(Site::new());
-    write(&cluster, "/etc/slurm/site.conf", "PlugStackConfig=/etc/spank/stack");
+    write(
+        &cluster,
+        "/etc/slurm/site.conf",
+        "PlugStackConfig=/etc/spank/stack",
+    );
     mends(&cluster, &["warning plugstack-missing"]);
-    write(&cluster, "/etc/spank/more/pyxis.conf", "optional /usr/lib/spank_pyxis.so");
+    write(
+        &cluster,
+        "/etc/spank/more/pyxis.conf",
+        "optional /usr/lib/spank_pyxis.so",
+    );
     for (stack, expected) in [
         ("optional @ mode=log # ours\ninclude more/*.conf", &[][..]),
-        ("include more/*.conf\noptional @", &["warning plugstack-order"]),
+        (
+            "include more/*.conf\noptional @",
+            &["warning plugstack-order"],
+        ),
         ("#optional @", &["warning plugstack-missing"]),
         ("optional @ disabled", &["note plugstack-missing"]),
         ("required @", &["note plugstack-line"]),
@@ -177,19 +295,42 @@ fn the_plugstack_is_read_as_slurm_reads_it() {
         write(&cluster, "/etc/spank/stack", &stack.replace('@', PLUGIN));
         mends(&cluster, expected);
     }
-    write(&cluster, "/etc/spank/stack", &format!("optional {PLUGIN} timeout=5"));
-    audit(&cluster, "").says("error[plugstack-line]").says("did you mean `timeout_ms=N`?").says("/etc/spank/stack:1");
-    write(&cluster, "/etc/spank/stack", "optional /opt/libgpu_preflight.so");
-    audit(&cluster, "").says("error[plugstack-line]").says("No such file");
+    write(
+        &cluster,
+        "/etc/spank/stack",
+        &format!("optional {PLUGIN} timeout=5"),
+    );
+    audit(&cluster, "")
+        .says("error[plugstack-line]")
+        .says("did you mean `timeout_ms=N`?")
+        .says("/etc/spank/stack:1");
+    write(
+        &cluster,
+        "/etc/spank/stack",
+        "optional /opt/libgpu_preflight.so",
+    );
+    audit(&cluster, "")
+        .says("error[plugstack-line]")
+        .says("No such file");
 }
 
 #[test]
 fn it_foretells_which_releases_load_the_installed_build() {
     let cluster = start!(Site::new());
-    audit(&cluster, "--slurm 26.05.1").succeeded().says("will load on Slurm 26.05");
+    audit(&cluster, "--slurm 26.05.1")
+        .succeeded()
+        .says("will load on Slurm 26.05");
     let job = audit(&cluster, "--slurm 26.11 --json");
-    assert_eq!((job.status, &job.json()["upgrade"]), (1, &json!({"slurm": "26.11", "loads": false})));
-    assert_eq!(audit(&cluster, "--slurm latest").says("such as 25.05").status, 2);
+    assert_eq!(
+        (job.status, &job.json()["upgrade"]),
+        (1, &json!({"slurm": "26.11", "loads": false}))
+    );
+    assert_eq!(
+        audit(&cluster, "--slurm latest")
+            .says("such as 25.05")
+            .status,
+        2
+    );
 
     let site = || Site::new().file(PLUGIN, plugin_without_version_matching());
     let cluster = start!(site().own_release());
@@ -203,20 +344,45 @@ fn it_foretells_which_releases_load_the_installed_build() {
 #[test]
 fn scripts_that_run_after_us_are_named() {
     let cluster = start!(Site::new());
-    write(&cluster, "/etc/slurm/site.conf", "TaskProlog=/opt/site/task\nEpilogSlurmctld=/opt/site/epilog");
-    write(&cluster, "/opt/site/epilog", "#!/bin/sh\n# sets no AdminComment=\nlogger done");
+    write(
+        &cluster,
+        "/etc/slurm/site.conf",
+        "TaskProlog=/opt/site/task\nEpilogSlurmctld=/opt/site/epilog",
+    );
+    write(
+        &cluster,
+        "/opt/site/epilog",
+        "#!/bin/sh\n# sets no AdminComment=\nlogger done",
+    );
     for (script, expected) in [
         ("echo export A=1\nexit 0", "note task-prolog-later"),
-        ("gpu-preflight task-prolog\necho export CUDA_VISIBLE_DEVICES=0", "warning task-prolog-later"),
+        (
+            "gpu-preflight task-prolog\necho export CUDA_VISIBLE_DEVICES=0",
+            "warning task-prolog-later",
+        ),
     ] {
         write(&cluster, "/opt/site/task", &format!("#!/bin/sh\n{script}"));
         mends(&cluster, &[expected]);
     }
-    write(&cluster, "/opt/site/task", "#!/bin/sh\nexec /usr/share/gpu-preflight/task-prolog");
+    write(
+        &cluster,
+        "/opt/site/task",
+        "#!/bin/sh\nexec /usr/share/gpu-preflight/task-prolog",
+    );
     finds(&cluster, &[]);
-    write(&cluster, "/opt/site/epilog", "#!/bin/sh\nsacctmgr -i modify job jobid=$1 set AdminComment=$(jobstats $1)");
-    write(&cluster, "/etc/gpu-preflight/config.toml", "[log]\nsyslog = true");
-    audit(&cluster, "").says("jobstats replaces AdminComment").says("/opt/site/epilog:2");
+    write(
+        &cluster,
+        "/opt/site/epilog",
+        "#!/bin/sh\nsacctmgr -i modify job jobid=$1 set AdminComment=$(jobstats $1)",
+    );
+    write(
+        &cluster,
+        "/etc/gpu-preflight/config.toml",
+        "[log]\nsyslog = true",
+    );
+    audit(&cluster, "")
+        .says("jobstats replaces AdminComment")
+        .says("/opt/site/epilog:2");
     mends(&cluster, &["warning admin-comment-taken"]);
     cluster.admin("rm /opt/site/epilog /etc/gpu-preflight/config.toml");
     finds(&cluster, &[]);
@@ -239,13 +405,31 @@ fn our_files_and_our_config_are_checked() {
         cluster.admin(spoil);
         mends(&cluster, &["error file-untrusted"]);
     }
-    write(&cluster, "/etc/gpu-preflight/config.toml", "\nmdoe = 'warn'");
+    write(
+        &cluster,
+        "/etc/gpu-preflight/config.toml",
+        "\nmdoe = 'warn'",
+    );
     audit(&cluster, "").says("config.toml:2: `mdoe` is not a valid key; did you mean `mode`?");
     mends(&cluster, &["error config-invalid"]);
-    write(&cluster, "/etc/gpu-preflight/config.toml", "[partitions.debgu]\nmode = 'strict'");
+    write(
+        &cluster,
+        "/etc/gpu-preflight/config.toml",
+        "[partitions.debgu]\nmode = 'strict'",
+    );
     mends(&cluster, &["warning config-invalid"]);
     write(&cluster, "/etc/slurm/cgroup.conf", "");
-    write(&cluster, "/etc/gpu-preflight/config.toml", "findings.devices-unconstrained.severity = 'off'");
+    write(
+        &cluster,
+        "/etc/gpu-preflight/config.toml",
+        "findings.devices-unconstrained.severity = 'off'",
+    );
     finds(&cluster, &[]);
-    assert_eq!(cluster.user("SLURM_CONF=/no/such gpu-preflight audit").says("/no/such: No such file").status, 2);
+    assert_eq!(
+        cluster
+            .user("SLURM_CONF=/no/such gpu-preflight audit")
+            .says("/no/such: No such file")
+            .status,
+        2
+    );
 }

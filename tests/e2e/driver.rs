@@ -15,43 +15,83 @@ fn the_oldest_and_the_newest_branch() {
 
 fn repairs_drains_and_is_quiet_when_healthy(branches: &[&str]) {
     for branch in branches {
-        let site = Site::new().driver(branch).keeping_masks().config("node.drain = ['gpu-unhealthy']");
+        let site = Site::new()
+            .driver(branch)
+            .keeping_masks()
+            .config("node.drain = ['gpu-unhealthy']");
         let cluster = start!(site);
-        assert!(cluster.on("gpu01", "nvidia-smi -q").contains(&format!(" : {branch}.")), "{branch}");
+        assert!(
+            cluster
+                .on("gpu01", "nvidia-smi -q")
+                .contains(&format!(" : {branch}.")),
+            "{branch}"
+        );
 
         let healthy = cluster.job("srun --gres=gpu:2 which-gpu");
         cluster.assert_quiet(healthy.printed(&["running on /dev/nvidia0 /dev/nvidia1"]));
         assert_eq!(codes(&cluster.records(&healthy)), ["ok"], "{branch}");
         let stale = cluster.job("CUDA_VISIBLE_DEVICES=3 srun --gres=gpu:1 which-gpu");
-        stale.printed(&["running on /dev/nvidia0"]).told(&["fixed[mask-mismatch]"]);
-        cluster.job("srun --gres=gpu:3 gpu-preflight selftest").succeeded().says(" 0 differ");
+        stale
+            .printed(&["running on /dev/nvidia0"])
+            .told(&["fixed[mask-mismatch]"]);
+        cluster
+            .job("srun --gres=gpu:3 gpu-preflight selftest")
+            .succeeded()
+            .says(" 0 differ");
 
         let holder = cluster.on("gpu01", "sleep 600 &>/dev/null & echo $!");
         cluster.inject(&format!("0 holder {holder}\n0 holder-mib 7"));
-        cluster.job("srun --gres=gpu:1 true").told(&["warning[gpu-busy]"]).says("holds 7 MiB");
+        cluster
+            .job("srun --gres=gpu:1 true")
+            .told(&["warning[gpu-busy]"])
+            .says("holds 7 MiB");
         cluster.inject("0 ecc 3");
-        cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-unhealthy]"]).says("since the last reset: 3");
+        cluster
+            .job("srun --gres=gpu:1 true")
+            .told(&["error[gpu-unhealthy]"])
+            .says("since the last reset: 3");
         assert!(cluster.take_drains().contains("gpu-unhealthy"), "{branch}");
     }
 }
 
-/// It knows neither MIG, nor remapped rows, nor the fabric. Its libcuda does not run over the stand-in.
+/// It knows neither MIG, nor remapped rows, nor the fabric. Its libcuda does not run over the
+/// stand-in.
 #[test]
 #[ignore = "Debian keeps it in a release that it may withdraw: make test-drivers"]
 fn the_oldest_nvml_lacks_most_calls_and_still_finds_a_fault() {
-    let cluster = start!(Site::new().driver("418").node("0:v100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
-    cluster.try_on("gpu01", "gpu-preflight node").succeeded().says("gpu-preflight: ok on gpu01");
+    let cluster = start!(
+        Site::new()
+            .driver("418")
+            .node("0:v100", "gpu:1")
+            .gres("Name=gpu File=/dev/nvidia0")
+    );
+    cluster
+        .try_on("gpu01", "gpu-preflight node")
+        .succeeded()
+        .says("gpu-preflight: ok on gpu01");
     cluster.inject("0 lost 1");
-    cluster.job("srun --gres=gpu:1 true").told(&["error[gpu-lost]"]).says("NVML reports it as lost");
+    cluster
+        .job("srun --gres=gpu:1 true")
+        .told(&["error[gpu-lost]"])
+        .says("NVML reports it as lost");
 }
 
 #[test]
 fn a_card_that_the_driver_does_not_support_is_unknown_and_not_ok() {
-    let cluster = start!(Site::new().driver("470").node("0:h100", "gpu:1").gres("Name=gpu File=/dev/nvidia0"));
-    cluster.try_on("gpu01", "gpu-preflight node").says("gpu-preflight: unknown").says("NVML failed on finding it");
+    let cluster = start!(
+        Site::new()
+            .driver("470")
+            .node("0:h100", "gpu:1")
+            .gres("Name=gpu File=/dev/nvidia0")
+    );
+    cluster
+        .try_on("gpu01", "gpu-preflight node")
+        .says("gpu-preflight: unknown")
+        .says("NVML failed on finding it");
 }
 
-/// Every answer that the product or a test takes from either library, under each fault that both can play.
+/// Every answer that the product or a test takes from either library, under each fault that both
+/// can play.
 const CONTRACT: &str = r#"
     cards="0000:10:00.0 0000:20:00.0 0000:30:00.0 0000:40:00.0 0000:50:00.0"
     ask() { : >/run/driver/opens; as-user researcher ask-nvml "$1" $cards; cut -d: -f1 /run/driver/opens | sort -u; }
@@ -73,7 +113,10 @@ const CONTRACT: &str = r#"
 fn the_doubles_answer_as_the_real_libraries_do() {
     let site = || Site::new().node("2:a100 0:h100 3:v100 1:t400", "gpu:4");
     let real = start!(site().driver("550")).try_on("gpu01", CONTRACT);
-    real.says("ecc=0:3").says("handle=15").says("CUDA error 101").says("init=18");
+    real.says("ecc=0:3")
+        .says("handle=15")
+        .says("CUDA error 101")
+        .says("init=18");
     let double = start!(site().doubles("550.0.1")).try_on("gpu01", CONTRACT);
     for (line, expected) in double.stdout.lines().zip(real.stdout.lines()) {
         assert_eq!(line, expected, "{double}");
@@ -84,15 +127,31 @@ fn the_doubles_answer_as_the_real_libraries_do() {
 #[test]
 fn roots_examination_leaves_the_machines_device_nodes_as_they_are() {
     let cluster = start!(Site::new());
-    cluster.on("gpu01", "chmod 660 /dev/nvidia0; rm /dev/nvidia1 /dev/nvidia-uvm");
-    let state = || cluster.on("gpu01", "stat -c '%n %a' /dev/nvidia*; cat /proc/1/mountinfo");
+    cluster.on(
+        "gpu01",
+        "chmod 660 /dev/nvidia0; rm /dev/nvidia1 /dev/nvidia-uvm",
+    );
+    let state = || {
+        cluster.on(
+            "gpu01",
+            "stat -c '%n %a' /dev/nvidia*; cat /proc/1/mountinfo",
+        )
+    };
     let before = state();
     // The module would give its nodes another mode than the one that they have in the child's /dev.
-    cluster.on("gpu01", "sed -i 's/Mode: .*/Mode: 432/' /proc/driver/nvidia/params");
+    cluster.on(
+        "gpu01",
+        "sed -i 's/Mode: .*/Mode: 432/' /proc/driver/nvidia/params",
+    );
     cluster.inject("* ecc 1");
-    cluster.job("srun --gres=gpu:2 true").says("/dev/nvidia0, /dev/nvidia1 need a reset");
     cluster
-        .try_on("gpu01", "gpu-preflight node; gpu-preflight check --deep; gpu-preflight selftest")
+        .job("srun --gres=gpu:2 true")
+        .says("/dev/nvidia0, /dev/nvidia1 need a reset");
+    cluster
+        .try_on(
+            "gpu01",
+            "gpu-preflight node; gpu-preflight check --deep; gpu-preflight selftest",
+        )
         .says("uvm-missing");
     assert_eq!(state(), before);
     cluster.on("gpu01", "nvidia-smi -L");

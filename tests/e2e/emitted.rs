@@ -14,6 +14,11 @@ fn every_code_without_an_example_was_emitted_on_the_cluster() {
         return;
     }
     let log = fs::read_to_string(emission_log()).unwrap();
-    let is_unseen = |code: &&Code| code.rule().example.is_none() && !log.lines().any(|line| line == code.name());
-    assert_eq!(Code::ALL.iter().filter(is_unseen).collect::<Vec<_>>(), [] as [&Code; 0]);
+    let is_unseen = |code: &&Code| {
+        code.rule().example.is_none() && !log.lines().any(|line| line == code.name())
+    };
+    assert_eq!(
+        Code::ALL.iter().filter(is_unseen).collect::<Vec<_>>(),
+        [] as [&Code; 0]
+    );
 }

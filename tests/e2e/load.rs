@@ -5,7 +5,11 @@ use crate::harness::{Site, codes};
 #[test]
 fn a_hundred_steps_all_run_are_recorded_and_leave_nothing() {
     let steps = 100;
-    let cluster = start!(Site::new().keeping_masks().plugin("required", "timeout_ms=60000"));
+    let cluster = start!(
+        Site::new()
+            .keeping_masks()
+            .plugin("required", "timeout_ms=60000")
+    );
     let descriptors = || cluster.on("gpu01", "ls /proc/$(cat /run/slurmd.pid)/fd | wc -l");
     cluster.job("srun --gres=gpu:1 true");
     let before = descriptors();
@@ -13,20 +17,44 @@ fn a_hundred_steps_all_run_are_recorded_and_leave_nothing() {
     let script = format!(
         "seq {steps} | xargs -P 6 -I N sh -c 'CUDA_VISIBLE_DEVICES=$((N % 2 * 3)) srun --overlap -n1 which-gpu'"
     );
-    cluster.user(&format!("sbatch --gres=gpu:1 -o out -e err <<'END'\n#!/bin/sh\n{script}\nEND")).succeeded();
+    cluster
+        .user(&format!(
+            "sbatch --gres=gpu:1 -o out -e err <<'END'\n#!/bin/sh\n{script}\nEND"
+        ))
+        .succeeded();
     for tenth in 1..=10 {
-        let done = || cluster.user("cat out | wc -l").stdout.trim().parse::<usize>().unwrap();
+        let done = || {
+            cluster
+                .user("cat out | wc -l")
+                .stdout
+                .trim()
+                .parse::<usize>()
+                .unwrap()
+        };
         cluster.wait_until("the steps go on", || done() >= steps * tenth / 10);
     }
     let job = cluster.job("true");
 
-    cluster.user("sort out | uniq -c | xargs").printed(&[&format!("{steps} running on /dev/nvidia0")]);
-    cluster.user("grep -c '^gpu-preflight: ' err").printed(&[&(steps / 2).to_string()]);
+    cluster
+        .user("sort out | uniq -c | xargs")
+        .printed(&[&format!("{steps} running on /dev/nvidia0")]);
+    cluster
+        .user("grep -c '^gpu-preflight: ' err")
+        .printed(&[&(steps / 2).to_string()]);
     let mut records = codes(&cluster.records(&job));
     records.sort();
-    assert_eq!(records, [vec!["ok"], vec!["repaired mask-mismatch"; steps / 2]].concat());
+    assert_eq!(
+        records,
+        [vec!["ok"], vec!["repaired mask-mismatch"; steps / 2]].concat()
+    );
     cluster.wait_until("all our parts have ended", || cluster.parts().is_empty());
-    assert_eq!((cluster.on("gpu01", "ls /run/gpu-preflight/jobs"), descriptors()), (String::new(), before));
+    assert_eq!(
+        (
+            cluster.on("gpu01", "ls /run/gpu-preflight/jobs"),
+            descriptors()
+        ),
+        (String::new(), before)
+    );
 }
 
 #[test]
@@ -39,8 +67,14 @@ fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
     let site = Site::new()
         .keeping_masks()
         .plugin("required", "timeout_ms=4000")
-        .file("/opt/lab/bin/mixed-step", include_str!("../programs/mixed-step"))
-        .file("/etc/lab/setup", "file-server; cp /bin/true /opt/python3.11");
+        .file(
+            "/opt/lab/bin/mixed-step",
+            include_str!("../programs/mixed-step"),
+        )
+        .file(
+            "/etc/lab/setup",
+            "file-server; cp /bin/true /opt/python3.11",
+        );
     let cluster = start!(site);
     let descriptors = || cluster.on("gpu01", "ls /proc/$(cat /run/slurmd.pid)/fd | wc -l");
     cluster.job("srun --gres=gpu:1 true");
@@ -49,15 +83,31 @@ fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
     // The mount returns between jobs, so each ends with reads of ours stuck on it.
     for _ in 0..jobs {
         cluster.admin("echo hung >/lab/fs/hang");
-        let job = cluster.batch("--gres=gpu:1", &format!("seq {STEPS} | xargs -P 12 -n 1 mixed-step"));
+        let job = cluster.batch(
+            "--gres=gpu:1",
+            &format!("seq {STEPS} | xargs -P 12 -n 1 mixed-step"),
+        );
         assert_eq!(job.succeeded().stdout.lines().count(), STEPS, "{job}");
         cluster.admin("rm /lab/fs/hang /lab/fs/held");
     }
 
-    cluster.wait_until("all our parts have ended", || cluster.admin("pgrep gpu-preflight || true").is_empty());
-    let repairs = |files: &str| cluster.on("gpu01", &format!("sleep 1; cat {files} | sort -u | grep -c '\"verdict\":\"repaired\"'"));
+    cluster.wait_until("all our parts have ended", || {
+        cluster.admin("pgrep gpu-preflight || true").is_empty()
+    });
+    let repairs = |files: &str| {
+        cluster.on(
+            "gpu01",
+            &format!("sleep 1; cat {files} | sort -u | grep -c '\"verdict\":\"repaired\"'"),
+        )
+    };
     let expected = (jobs * (STEPS - CANCELLED_EARLY)).to_string();
-    assert_eq!([repairs("/var/log/gpu-preflight/*"), repairs("/var/log/syslog")], [expected.clone(), expected]);
+    assert_eq!(
+        [
+            repairs("/var/log/gpu-preflight/*"),
+            repairs("/var/log/syslog")
+        ],
+        [expected.clone(), expected]
+    );
     let left = cluster.on("gpu01", "ls /run/gpu-preflight/jobs; find /sys/fs/cgroup -name 'job_*'; find /tmp -name 'gpu-preflight*'");
     assert_eq!((left, descriptors()), (String::new(), before));
 }
@@ -67,7 +117,8 @@ fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
 fn no_task_of_a_crowded_node_has_a_child_of_ours() {
     let cluster = start!(Site::new().plugin("required", "timeout_ms=60000"));
     for _ in 0..20 {
-        let job = cluster.job("srun --gres=gpu:1 --overcommit -n128 cat /proc/thread-self/children");
+        let job =
+            cluster.job("srun --gres=gpu:1 --overcommit -n128 cat /proc/thread-self/children");
         cluster.assert_quiet(job.printed(&[]));
     }
 }

@@ -11,7 +11,8 @@ use crate::harness::{Cgroups, can_run, run_elsewhere};
 /// These build things, or choose their own releases.
 const NOT_REPEATED: [&str; 3] = ["releases::", "packages::", "make_install"];
 
-/// Debian's Slurm 26.05 has no pmix plugin. `mpi_selector::newer_releases` covers what is said there instead.
+/// Debian's Slurm 26.05 has no pmix plugin. `mpi_selector::newer_releases` covers what is said
+/// there instead.
 const NEED_PMIX: [&str; 10] = [
     "audit::an_mpi_plugin_that_is_listed",
     "mpi_builds::debians_builds_start",
@@ -53,13 +54,23 @@ fn run_cell(release: Option<&str>, cgroups: Cgroups) -> Option<String> {
     if filters.is_empty() && cgroups.is_emulated() {
         filters.extend(OF_CGROUPS);
     }
-    let skipped = NOT_REPEATED.iter().chain(NEED_PMIX.iter().filter(|_| release == Some("26.05")));
+    let skipped = NOT_REPEATED
+        .iter()
+        .chain(NEED_PMIX.iter().filter(|_| release == Some("26.05")));
     filters.extend(skipped.flat_map(|test| ["--skip", test]));
     let result = run_elsewhere(release, cgroups, &filters);
-    let (release, outcome) = (release.unwrap_or("as installed"), result.as_ref().unwrap_or_else(|failure| failure));
+    let (release, outcome) = (
+        release.unwrap_or("as installed"),
+        result.as_ref().unwrap_or_else(|failure| failure),
+    );
     // Written directly, since the test runner hides what a running test prints.
-    let _ = writeln!(io::stderr(), "Slurm {release}, cgroups {cgroups:?}: {outcome}");
-    result.is_err().then(|| format!("{release} with {cgroups:?}"))
+    let _ = writeln!(
+        io::stderr(),
+        "Slurm {release}, cgroups {cgroups:?}: {outcome}"
+    );
+    result
+        .is_err()
+        .then(|| format!("{release} with {cgroups:?}"))
 }
 
 #[test]
@@ -69,8 +80,14 @@ fn every_release_passes_on_both_cgroup_versions() {
         return;
     }
     let rows = [Cgroups::Native, Cgroups::V2].map(|cgroups| {
-        thread::spawn(move || [None, Some("24.11"), Some("26.05")].map(|release| run_cell(release, cgroups)))
+        thread::spawn(move || {
+            [None, Some("24.11"), Some("26.05")].map(|release| run_cell(release, cgroups))
+        })
     });
-    let failed: Vec<String> = rows.into_iter().flat_map(|row| row.join().unwrap()).flatten().collect();
+    let failed: Vec<String> = rows
+        .into_iter()
+        .flat_map(|row| row.join().unwrap())
+        .flatten()
+        .collect();
     assert_eq!(failed, [""; 0]);
 }

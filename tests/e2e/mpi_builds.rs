@@ -15,35 +15,66 @@ struct Build {
 
 impl Build {
     fn debians() -> Vec<Self> {
-        ["hello-openmpi", "hello-mpich"].map(|hello| Self { module: ":".into(), hello: hello.into() }).into()
+        ["hello-openmpi", "hello-mpich"]
+            .map(|hello| Self {
+                module: ":".into(),
+                hello: hello.into(),
+            })
+            .into()
     }
 
     fn named(name: &str) -> Self {
         let folder = installed(name);
-        Self { module: format!(". {folder}/module"), hello: format!("{folder}/hello") }
+        Self {
+            module: format!(". {folder}/module"),
+            hello: format!("{folder}/hello"),
+        }
     }
 
     fn srun(&self, cluster: &Cluster, options: &str) -> Job {
-        cluster.job(&format!("{}; timeout 100 srun -K {options} {}", self.module, self.hello))
+        cluster.job(&format!(
+            "{}; timeout 100 srun -K {options} {}",
+            self.module, self.hello
+        ))
     }
 
     /// Launches it in a cluster that only warns and whose default is none.
     fn is_predicted(&self, cluster: &Cluster, kind: &str) {
-        let job = self.srun(cluster, &if kind == "none" { "-N2".to_owned() } else { format!("-N2 --mpi={kind}") });
-        let mut lines: Vec<&str> = job.stdout.lines().filter(|line| line.starts_with("rank ")).collect();
+        let job = self.srun(
+            cluster,
+            &if kind == "none" {
+                "-N2".to_owned()
+            } else {
+                format!("-N2 --mpi={kind}")
+            },
+        );
+        let mut lines: Vec<&str> = job
+            .stdout
+            .lines()
+            .filter(|line| line.starts_with("rank "))
+            .collect();
         lines.sort_unstable();
         let (happened, records): (_, &[&str]) = match job.status {
             0 if lines == RANKS => ("works", &[]),
             0 if lines == SINGLETONS => ("solo", &["error pmi-singletons"]),
-            status if lines.is_empty() && ![0, 124].contains(&status) => ("aborts", &["error pmi-mismatch"]),
+            status if lines.is_empty() && ![0, 124].contains(&status) => {
+                ("aborts", &["error pmi-mismatch"])
+            }
             _ => panic!("{job}"),
         };
         let mut found = codes(&cluster.records(&job));
         found.dedup();
         assert_eq!(found, records, "{job}");
         if TYPES.contains(&kind) {
-            let check = cluster.user(&format!("{}; gpu-preflight check --json -- {}", self.module, self.hello));
-            assert_eq!(check.json()["facts"]["program"]["mpi"][kind], happened, "{job}");
+            let check = cluster.user(&format!(
+                "{}; gpu-preflight check --json -- {}",
+                self.module, self.hello
+            ));
+            assert_eq!(
+                check.json()["facts"]["program"]["mpi"][kind],
+                happened,
+                "{job}"
+            );
         }
     }
 }
@@ -54,19 +85,32 @@ fn warning_cluster() -> Site {
 
 fn all_are_predicted(builds: &[Build]) {
     let cluster = start!(warning_cluster());
-    for kind in TYPES.into_iter().filter(|kind| *kind != "pmix" || cluster.has_mpi_type(kind)) {
-        builds.iter().for_each(|build| build.is_predicted(&cluster, kind));
+    for kind in TYPES
+        .into_iter()
+        .filter(|kind| *kind != "pmix" || cluster.has_mpi_type(kind))
+    {
+        builds
+            .iter()
+            .for_each(|build| build.is_predicted(&cluster, kind));
     }
 }
 
 fn all_are_repaired(builds: &[Build]) {
     for default in TYPES {
-        let cluster = start!(Site::two_nodes().config(OPT_IN).slurm(&format!("MpiDefault={default}")));
+        let cluster = start!(
+            Site::two_nodes()
+                .config(OPT_IN)
+                .slurm(&format!("MpiDefault={default}"))
+        );
         for build in builds {
             let without = build.srun(&cluster, "-N2 --gpu-preflight=off");
             let job = build.srun(&cluster, "-N2");
             job.succeeded().printed(&RANKS);
-            assert_eq!(job.stderr.contains("gpu-preflight:"), !without.stdout.contains(RANKS[1]), "{job}{without}");
+            assert_eq!(
+                job.stderr.contains("gpu-preflight:"),
+                !without.stdout.contains(RANKS[1]),
+                "{job}{without}"
+            );
         }
     }
 }
@@ -102,7 +146,9 @@ fn intel_is_predicted_under_each_client_library() {
         for client in ["libpmi.so.0", "libpmi2.so.0", "libpmix.so.2"] {
             let mut build = Build::named(name);
             build.module += &format!("; export I_MPI_PMI_LIBRARY=$(echo /usr/lib/*/{client})");
-            TYPES.iter().for_each(|kind| build.is_predicted(&cluster, kind));
+            TYPES
+                .iter()
+                .for_each(|kind| build.is_predicted(&cluster, kind));
         }
     }
 }
@@ -111,11 +157,16 @@ fn intel_is_predicted_under_each_client_library() {
 #[ignore = "make test-real"]
 fn intel_gets_a_client_library_where_srun_has_not_chosen() {
     let cluster = start!(Site::two_nodes().config(OPT_IN));
-    for build in builds().filter(|name| name.starts_with("intel")).map(Build::named) {
+    for build in builds()
+        .filter(|name| name.starts_with("intel"))
+        .map(Build::named)
+    {
         // An abbreviation keeps the selector out.
         for options in ["-N2 --unbuf", "-N2 --mpi=pmix_v4"] {
             let job = build.srun(&cluster, options);
-            job.printed(&RANKS).told(&["fixed[pmi-singletons]"; 2]).says("I_MPI_PMI_LIBRARY from unset");
+            job.printed(&RANKS)
+                .told(&["fixed[pmi-singletons]"; 2])
+                .says("I_MPI_PMI_LIBRARY from unset");
         }
     }
 }
@@ -126,7 +177,10 @@ fn every_build_starts_alone_under_every_type() {
     let cluster = start!(Site::new());
     for build in builds().map(Build::named) {
         for kind in TYPES {
-            build.srun(&cluster, &format!("-n1 --mpi={kind}")).succeeded().printed(&["rank 0 of 1"]);
+            build
+                .srun(&cluster, &format!("-n1 --mpi={kind}"))
+                .succeeded()
+                .printed(&["rank 0 of 1"]);
         }
     }
 }
@@ -137,9 +191,16 @@ fn every_mpirun_is_told_from_the_other_familys() {
     let cluster = start!(Site::new());
     for name in builds() {
         let (Build { module, hello }, folder) = (Build::named(name), installed(name));
-        let foreign = if name.starts_with("openmpi") { "hello-mpich" } else { "hello-openmpi" };
-        let check =
-            |program| cluster.user(&format!("{module}; gpu-preflight check -- {folder}/bin/mpirun -n 2 {program}"));
+        let foreign = if name.starts_with("openmpi") {
+            "hello-mpich"
+        } else {
+            "hello-openmpi"
+        };
+        let check = |program| {
+            cluster.user(&format!(
+                "{module}; gpu-preflight check -- {folder}/bin/mpirun -n 2 {program}"
+            ))
+        };
         check(foreign).says("error[mpi-launcher-mismatch]");
         check(&hello).succeeded().says("works with");
     }

@@ -10,12 +10,21 @@ fn bare_it_prints_the_report_once_a_job() {
     for job in [
         cluster.job("srun -N2 -n4 --gres=gpu:1 --gpu-preflight true"),
         cluster.job("salloc -N2 --gres=gpu:1 --gpu-preflight sh -c 'srun true; srun true'"),
-        cluster.batch("-N2 --gres=gpu:1 --gpu-preflight", "srun true; srun -N1 -r1 true"),
+        cluster.batch(
+            "-N2 --gres=gpu:1 --gpu-preflight",
+            "srun true; srun -N1 -r1 true",
+        ),
         cluster.batch("--gres=gpu:1", "#SBATCH --gpu-preflight\nsrun true"),
         cluster.batch("--gres=gpu:1 --export=NONE --gpu-preflight", "true"),
     ] {
-        job.succeeded().printed(&[]).says("gpu: /dev/nvidia0, NVIDIA A100");
-        assert_eq!(job.stderr.matches("gpu-preflight: ok on ").count(), 1, "{job}");
+        job.succeeded()
+            .printed(&[])
+            .says("gpu: /dev/nvidia0, NVIDIA A100");
+        assert_eq!(
+            job.stderr.matches("gpu-preflight: ok on ").count(),
+            1,
+            "{job}"
+        );
     }
 }
 
@@ -23,9 +32,17 @@ fn bare_it_prints_the_report_once_a_job() {
 fn it_reaches_the_sruns_of_a_job_and_can_ignore_a_finding() {
     let cluster = start!(Site::new().keeping_masks());
     let script = "export CUDA_VISIBLE_DEVICES=3; srun printenv CUDA_VISIBLE_DEVICES";
-    cluster.batch("--gres=gpu:1 --gpu-preflight=warn", script).printed(&["3"]).told(&["error[mask-mismatch]"]);
+    cluster
+        .batch("--gres=gpu:1 --gpu-preflight=warn", script)
+        .printed(&["3"])
+        .told(&["error[mask-mismatch]"]);
     cluster.assert_quiet(
-        cluster.batch("--gres=gpu:1 --gpu-preflight=strict,ignore=mask-mismatch", script).printed(&["3"]),
+        cluster
+            .batch(
+                "--gres=gpu:1 --gpu-preflight=strict,ignore=mask-mismatch",
+                script,
+            )
+            .printed(&["3"]),
     );
 }
 
@@ -37,7 +54,10 @@ fn a_bad_value_is_refused_at_submission_with_the_valid_ones() {
         (cluster.job("srun --gpu-preflight=strikt true"), valid),
         (cluster.job("salloc --gpu-preflight=fix,%n%s true"), valid),
         (cluster.batch("", "#SBATCH --gpu-preflight=yes"), valid),
-        (cluster.batch("--gpu-preflight=ignore=mask", "true"), "Valid: driver-missing, driver-mismatch,"),
+        (
+            cluster.batch("--gpu-preflight=ignore=mask", "true"),
+            "Valid: driver-missing, driver-mismatch,",
+        ),
     ] {
         assert!(job.says(listing).status != 0 && job.id == 0, "{job}");
     }
@@ -49,8 +69,12 @@ fn a_forged_value_is_ignored_on_the_node() {
     let cluster = start!(Site::new().keeping_masks());
     for carrier in [CARRIER.to_owned(), format!("SLURM_SPANK_{CARRIER}")] {
         // --export puts it in the job without the client's seeing it.
-        let forged = |value: &str| format!("--gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3,{carrier}={value}");
-        cluster.batch(&forged("off"), "printenv CUDA_VISIBLE_DEVICES").printed(&["3"]);
+        let forged = |value: &str| {
+            format!("--gres=gpu:1 --export=ALL,CUDA_VISIBLE_DEVICES=3,{carrier}={value}")
+        };
+        cluster
+            .batch(&forged("off"), "printenv CUDA_VISIBLE_DEVICES")
+            .printed(&["3"]);
         cluster
             .batch(&forged("off%n../x"), "printenv CUDA_VISIBLE_DEVICES")
             .printed(&["0"])

@@ -23,8 +23,13 @@ const CORE: [&str; 10] = [
 #[test]
 fn the_same_build_passes_the_core_cases_on_newer_releases() {
     for release in ["24.11", "26.05"].into_iter().filter(|_| can_run()) {
-        assert!(start!(Site::new().release(release)).admin("srun --version").contains(release));
-        run_elsewhere(Some(release), Cgroups::Native, &CORE).unwrap_or_else(|failure| panic!("{failure}"));
+        assert!(
+            start!(Site::new().release(release))
+                .admin("srun --version")
+                .contains(release)
+        );
+        run_elsewhere(Some(release), Cgroups::Native, &CORE)
+            .unwrap_or_else(|failure| panic!("{failure}"));
     }
 }
 
@@ -32,21 +37,29 @@ fn the_same_build_passes_the_core_cases_on_newer_releases() {
 #[test]
 fn and_on_slurm_26_05_with_cgroup_v2() {
     if can_run() {
-        let more = ["releases::a_step_that_waits", "identity::a_script", "hung_files::a_read", "inspector::it_works_in_the_jobs_own_process"];
+        let more = [
+            "releases::a_step_that_waits",
+            "identity::a_script",
+            "hung_files::a_read",
+            "inspector::it_works_in_the_jobs_own_process",
+        ];
         let tests = [&CORE[..5], &["--include-ignored"], &more].concat();
-        run_elsewhere(Some("26.05"), Cgroups::V2, &tests).unwrap_or_else(|failure| panic!("{failure}"));
+        run_elsewhere(Some("26.05"), Cgroups::V2, &tests)
+            .unwrap_or_else(|failure| panic!("{failure}"));
     }
 }
 
 #[test]
 fn a_release_that_the_plugin_does_not_know_refuses_it_and_jobs_run() {
-    let cluster = start!(
-        Site::new()
-            .release("24.11")
-            .keeping_masks()
-            .file("/etc/lab/setup", "echo /opt/lab/lib/future-slurm.so >/etc/ld.so.preload")
-    );
-    cluster.job(JOB).succeeded().printed(&["3"]).says("Incompatible");
+    let cluster = start!(Site::new().release("24.11").keeping_masks().file(
+        "/etc/lab/setup",
+        "echo /opt/lab/lib/future-slurm.so >/etc/ld.so.preload"
+    ));
+    cluster
+        .job(JOB)
+        .succeeded()
+        .printed(&["3"])
+        .says("Incompatible");
 }
 
 pub fn plugin_without_version_matching() -> Vec<u8> {
@@ -57,9 +70,19 @@ pub fn plugin_without_version_matching() -> Vec<u8> {
         "--features=no-version-matching",
         "--message-format=json",
     ];
-    let output = Command::new(env!("CARGO")).args(build).current_dir(repository()).output().unwrap();
+    let output = Command::new(env!("CARGO"))
+        .args(build)
+        .current_dir(repository())
+        .output()
+        .unwrap();
     let messages = String::from_utf8(output.stdout).unwrap();
-    fs::read(messages.split('"').find(|word| word.ends_with("/libgpu_preflight.so")).unwrap()).unwrap()
+    fs::read(
+        messages
+            .split('"')
+            .find(|word| word.ends_with("/libgpu_preflight.so"))
+            .unwrap(),
+    )
+    .unwrap()
 }
 
 #[test]
@@ -68,14 +91,26 @@ fn without_version_matching_only_the_release_of_the_headers_loads_it() {
         return;
     }
     let plugin = plugin_without_version_matching();
-    let site = || Site::new().keeping_masks().file("/usr/lib/gpu-preflight/libgpu_preflight.so", &plugin);
+    let site = || {
+        Site::new()
+            .keeping_masks()
+            .file("/usr/lib/gpu-preflight/libgpu_preflight.so", &plugin)
+    };
     start!(site()).job(JOB).printed(&["0"]);
-    start!(site().release("24.11")).job(JOB).succeeded().printed(&["3"]).says("Incompatible");
+    start!(site().release("24.11"))
+        .job(JOB)
+        .succeeded()
+        .printed(&["3"])
+        .says("Incompatible");
 }
 
 #[test]
 #[ignore = "it needs Slurm 26.05 and cgroup v2, where the core cases run it"]
 fn a_step_that_waits_for_its_children_does_not_wait_for_the_watcher() {
     let cluster = start!(Site::new());
-    cluster.assert_quiet(cluster.job("timeout 100 srun --gres=gpu:1 --wait-for-children echo ran").printed(&["ran"]));
+    cluster.assert_quiet(
+        cluster
+            .job("timeout 100 srun --gres=gpu:1 --wait-for-children echo ran")
+            .printed(&["ran"]),
+    );
 }

@@ -1,4 +1,5 @@
-//! The watcher: what it tells of the programs that a script starts, and that it is never in the way.
+//! The watcher: what it tells of the programs that a script starts, and that it is never in the
+//! way.
 
 use crate::{
     harness::{Site, codes},
@@ -6,7 +7,8 @@ use crate::{
 };
 
 /// Python that stays until the job's stderr has a finding.
-pub const UNTIL_TOLD: &str = "import time; any(time.sleep(0.1) or 'help:' in open('err').read() for _ in range(1200))";
+pub const UNTIL_TOLD: &str =
+    "import time; any(time.sleep(0.1) or 'help:' in open('err').read() for _ in range(1200))";
 /// Python that stays long enough to be looked at.
 const A_WHILE: &str = "import time; time.sleep(5)";
 
@@ -19,16 +21,23 @@ fn a_cpu_build_that_the_script_activates_is_told_logged_and_annotated_once() {
          for _ in 1 2; do python -c \"import torch; {UNTIL_TOLD}; time.sleep(3)\" & done; wait"
     );
     let job = cluster.batch("--gres=gpu:1", &script);
-    job.succeeded().told(&["warning[framework-cpu-only]"]).says("torch 2.4.0 is a CPU build");
+    job.succeeded()
+        .told(&["warning[framework-cpu-only]"])
+        .says("torch 2.4.0 is a CPU build");
     let records = cluster.records(&job);
     let mut found = codes(&records);
     found.sort();
     assert_eq!(found, ["ok", "warning framework-cpu-only"]);
     assert!(records.iter().any(|record| record["stage"] == "watcher"));
-    assert_eq!(cluster.annotation(&job), "gpu-preflight: framework-cpu-only on gpu01");
+    assert_eq!(
+        cluster.annotation(&job),
+        "gpu-preflight: framework-cpu-only on gpu01"
+    );
     assert_eq!(cluster.parts(), "");
 
-    let direct = cluster.job(&format!("srun -n2 --gres=gpu:1 /opt/cpu/bin/python -c 'import torch; {A_WHILE}'"));
+    let direct = cluster.job(&format!(
+        "srun -n2 --gres=gpu:1 /opt/cpu/bin/python -c 'import torch; {A_WHILE}'"
+    ));
     direct.told(&["warning[framework-cpu-only]"]);
 }
 
@@ -36,8 +45,12 @@ fn a_cpu_build_that_the_script_activates_is_told_logged_and_annotated_once() {
 fn a_mask_that_the_script_sets_is_told_and_a_launchers_masks_are_not() {
     let cluster = start!(Site::new());
     cluster.admin("lookalike torch /opt/gpu 2.8.0 12.8 sm_80");
-    let script = format!("export CUDA_VISIBLE_DEVICES=2; /opt/gpu/bin/python -c \"import torch; {UNTIL_TOLD}\"");
-    cluster.batch("--gres=gpu:1", &script).told(&["error[mask-mismatch]"]);
+    let script = format!(
+        "export CUDA_VISIBLE_DEVICES=2; /opt/gpu/bin/python -c \"import torch; {UNTIL_TOLD}\""
+    );
+    cluster
+        .batch("--gres=gpu:1", &script)
+        .told(&["error[mask-mismatch]"]);
 
     let worker = format!("/opt/gpu/bin/python -c 'import torch; {A_WHILE}'");
     let script = format!(
@@ -57,7 +70,9 @@ fn helpers_and_libraries_that_are_already_loaded_are_left_alone() {
          echo 'import tensorflow; {A_WHILE}' >/opt/tensorboard"
     ));
     for script in [
-        format!("/opt/both/bin/python -c 'import tensorflow; {A_WHILE}; import torch; time.sleep(3)'"),
+        format!(
+            "/opt/both/bin/python -c 'import tensorflow; {A_WHILE}; import torch; time.sleep(3)'"
+        ),
         format!(
             "/opt/cpu/bin/python -c 'import tensorflow; {A_WHILE}' & /opt/both/bin/python -c 'import torch; {A_WHILE}'; wait"
         ),
@@ -76,21 +91,34 @@ fn helpers_and_libraries_that_are_already_loaded_are_left_alone() {
 #[test]
 fn an_embedded_python_is_judged_by_what_it_has_loaded() {
     let cluster = start!(Site::new());
-    cluster.admin("lookalike tensorflow /opt/cpu 2.18.0 cpu; cp /usr/bin/python3 /usr/bin/embedder");
+    cluster
+        .admin("lookalike tensorflow /opt/cpu 2.18.0 cpu; cp /usr/bin/python3 /usr/bin/embedder");
     let load = "import glob, sys; sys.path += glob.glob('/opt/cpu/lib/*/site-packages'); import tensorflow";
-    let job = cluster.batch("--gres=gpu:1", &format!("embedder -c \"{load}; {UNTIL_TOLD}\""));
-    job.told(&["warning[framework-cpu-only]"]).says("/opt/cpu/lib/");
+    let job = cluster.batch(
+        "--gres=gpu:1",
+        &format!("embedder -c \"{load}; {UNTIL_TOLD}\""),
+    );
+    job.told(&["warning[framework-cpu-only]"])
+        .says("/opt/cpu/lib/");
 }
 
 #[test]
 fn a_terminal_is_written_to_only_when_the_step_ends() {
     let cluster = start!(Site::new());
-    cluster.admin(&format!("lookalike tensorflow /opt/tf 2.11.1 11.2; lookalike libraries /opt/cuda {CUDA_11}"));
+    cluster.admin(&format!(
+        "lookalike tensorflow /opt/tf 2.11.1 11.2; lookalike libraries /opt/cuda {CUDA_11}"
+    ));
     let shell = "LD_LIBRARY_PATH=/opt/cuda /opt/tf/bin/python -c 'import tensorflow, time; time.sleep(200)' &
                  until gpu-preflight check | grep -q 'earlier'; do sleep 0.2; done; kill $!; sleep 1; echo last line";
     let job = cluster.job(&format!("cat >shell <<'END'\n{shell}\nEND\nmkfifo keys; script -qec 'srun --gres=gpu:1 --pty bash shell' /dev/null <>keys"));
-    let (before, after) = job.stdout.split_once("last line").unwrap_or_else(|| panic!("{job}"));
-    assert!(!before.contains("gpu-preflight") && after.contains("error[library-missing]"), "{job}");
+    let (before, after) = job
+        .stdout
+        .split_once("last line")
+        .unwrap_or_else(|| panic!("{job}"));
+    assert!(
+        !before.contains("gpu-preflight") && after.contains("error[library-missing]"),
+        "{job}"
+    );
 }
 
 #[test]
@@ -109,8 +137,13 @@ fn it_takes_no_signal_and_ends_with_the_step_however_processes_are_tracked() {
              for signal in USR1 HUP; do (trap '' USR1 HUP; scancel --full --signal=$signal $SLURM_JOB_ID; sleep 1); done
              /opt/cpu/bin/python -c \"import torch; {UNTIL_TOLD}\""
         );
-        cluster.batch("--gres=gpu:1", &script).printed(&["signal"; 2]).told(&["warning[framework-cpu-only]"]);
-        cluster.job("srun --gres=gpu:1 sleep 2; srun --gres=gpu:1 true").succeeded();
+        cluster
+            .batch("--gres=gpu:1", &script)
+            .printed(&["signal"; 2])
+            .told(&["warning[framework-cpu-only]"]);
+        cluster
+            .job("srun --gres=gpu:1 sleep 2; srun --gres=gpu:1 true")
+            .succeeded();
         cluster.wait_until("no part is left", || cluster.parts().is_empty());
     }
 }
@@ -119,13 +152,19 @@ fn it_takes_no_signal_and_ends_with_the_step_however_processes_are_tracked() {
 fn a_site_can_switch_it_off() {
     let cluster = start!(Site::new().config("watch = false"));
     cluster.admin("lookalike torch /opt/cpu 2.4.0 cpu");
-    cluster.assert_quiet(&cluster.batch("--gres=gpu:1", &format!("/opt/cpu/bin/python -c 'import torch; {A_WHILE}'")));
+    cluster.assert_quiet(&cluster.batch(
+        "--gres=gpu:1",
+        &format!("/opt/cpu/bin/python -c 'import torch; {A_WHILE}'"),
+    ));
 }
 
 #[test]
 fn an_order_that_the_script_sets_is_told() {
     let cluster = start!(Site::new());
     cluster.admin("lookalike torch /opt/gpu 2.8.0 12.8 sm_80");
-    let script = format!("CUDA_DEVICE_ORDER=pci /opt/gpu/bin/python -c \"import torch; {UNTIL_TOLD}\"");
-    cluster.batch("--gres=gpu:1", &script).told(&["error[mask-invalid]"]);
+    let script =
+        format!("CUDA_DEVICE_ORDER=pci /opt/gpu/bin/python -c \"import torch; {UNTIL_TOLD}\"");
+    cluster
+        .batch("--gres=gpu:1", &script)
+        .told(&["error[mask-invalid]"]);
 }

@@ -3,11 +3,13 @@
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
-
 use wire::text;
 
 pub use crate::rules::Code;
-use crate::{checks::ownership::Ownership, model::{facts::Facts, finding::Finding}};
+use crate::{
+    checks::ownership::Ownership,
+    model::{facts::Facts, finding::Finding},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +38,8 @@ pub enum Audience {
     Admin,
 }
 
-/// What a finding is about, which decides whether something that runs after the check can still change it.
+/// What a finding is about, which decides whether something that runs after the check can still
+/// change it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Device,
@@ -76,8 +79,8 @@ pub struct Rule {
     pub found_by: FoundBy,
     /// Markdown: a one-line summary, then the cause, the evidence and the cure.
     pub explanation: &'static str,
-    /// Changes to a healthy step's facts that bring the finding about: JSON pointers into the facts of `check --json`,
-    /// and their new values. The tests run it.
+    /// Changes to a healthy step's facts that bring the finding about: JSON pointers into the
+    /// facts of `check --json`, and their new values. The tests run it.
     pub example: Option<&'static str>,
 }
 

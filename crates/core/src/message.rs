@@ -1,17 +1,18 @@
 //! Findings and reports as people read them.
 
-use crate::code::Code;
 use wire::text::printable;
 
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::mask;
-use crate::model::program::CudaTrial;
-use crate::model::record::Gpu;
-use crate::model::record::Record;
-use crate::model::software::Backend;
-use crate::model::software::Libcuda;
-use crate::model::software::Software;
+use crate::{
+    code::Code,
+    model::{
+        facts::Facts,
+        finding::Finding,
+        mask,
+        program::CudaTrial,
+        record::{Gpu, Record},
+        software::{Backend, Libcuda, Software},
+    },
+};
 
 fn detail(label: &str, text: &str) -> String {
     format!("  {label}: {}\n", printable(text, 1000))
@@ -20,12 +21,23 @@ fn detail(label: &str, text: &str) -> String {
 pub fn finding(finding: &Finding, node: &str) -> String {
     let label = match finding {
         Finding { applied: true, .. } => "fixed".to_owned(),
-        Finding { code: Code::CheckIncomplete, .. } => "unknown".to_owned(),
+        Finding {
+            code: Code::CheckIncomplete,
+            ..
+        } => "unknown".to_owned(),
         Finding { severity, .. } => severity.to_string(),
     };
-    let Finding { code, message, help, .. } = finding;
-    let mut text =
-        format!("gpu-preflight: {label}[{code}] on {}: {}\n", printable(node, 100), printable(message, 1000));
+    let Finding {
+        code,
+        message,
+        help,
+        ..
+    } = finding;
+    let mut text = format!(
+        "gpu-preflight: {label}[{code}] on {}: {}\n",
+        printable(node, 100),
+        printable(message, 1000)
+    );
     text.extend(finding.evidence.iter().map(|line| detail("found", line)));
     let explain = format!("gpu-preflight explain {code}");
     text + &match finding.repair.as_ref().filter(|_| finding.applied) {
@@ -37,7 +49,8 @@ pub fn finding(finding: &Finding, node: &str) -> String {
 
 pub fn stopped(node: &str) -> String {
     format!(
-        "gpu-preflight: stopped the step on {} before its program ran, because the mode is strict\n",
+        "gpu-preflight: stopped the step on {} before its program ran, because the mode is \
+         strict\n",
         printable(node, 100)
     )
 }
@@ -49,16 +62,33 @@ pub fn not_run() -> String {
 /// The verdict and what it rests on. The findings are not part of it.
 pub fn summary(record: &Record, facts: &Facts) -> String {
     let place = match (record.job, &record.step) {
-        (Some(job), Some(step)) => format!("job {job}, step {}, mode {}", printable(step, 20), record.mode),
+        (Some(job), Some(step)) => format!(
+            "job {job}, step {}, mode {}",
+            printable(step, 20),
+            record.mode
+        ),
         _ => "outside a job".to_owned(),
     };
-    let mut text = format!("gpu-preflight: {} on {} ({place})\n", record.verdict, printable(&record.node, 100));
-    text += &detail("driver", facts.devices.driver.as_deref().unwrap_or("no NVIDIA driver is loaded"));
+    let mut text = format!(
+        "gpu-preflight: {} on {} ({place})\n",
+        record.verdict,
+        printable(&record.node, 100)
+    );
+    text += &detail(
+        "driver",
+        facts
+            .devices
+            .driver
+            .as_deref()
+            .unwrap_or("no NVIDIA driver is loaded"),
+    );
     if record.gpus.is_empty() {
         text += &detail("gpu", "none");
     }
     text.extend(record.gpus.iter().map(|gpu| detail("gpu", &named(gpu))));
-    let setting = facts.variable(mask::VARIABLE).map_or(" is not set".to_owned(), |value| format!("={value}"));
+    let setting = facts
+        .variable(mask::VARIABLE)
+        .map_or(" is not set".to_owned(), |value| format!("={value}"));
     text += &detail("mask", &format!("{}{setting}", mask::VARIABLE));
     if let Some(program) = facts.program.known() {
         text += &detail("program", &program.path);
@@ -73,13 +103,20 @@ pub fn summary(record: &Record, facts: &Facts) -> String {
     }
     text.extend(facts.software.known().map(software));
     if let Some(CudaTrial::Found(addresses)) = facts.cuda.known() {
-        text += &detail("cuda", &format!("cuInit works, and finds {}", addresses.join(", ")));
+        text += &detail(
+            "cuda",
+            &format!("cuInit works, and finds {}", addresses.join(", ")),
+        );
     }
     text
 }
 
 fn software(software: &Software) -> String {
-    let mut text: String = software.interpreter.iter().map(|path| detail("python", path)).collect();
+    let mut text: String = software
+        .interpreter
+        .iter()
+        .map(|path| detail("python", path))
+        .collect();
     for build in software.in_use() {
         let kind = match (build.backend, build.cuda) {
             (Backend::Cpu, _) => "a CPU build".to_owned(),
@@ -87,10 +124,25 @@ fn software(software: &Software) -> String {
             (Backend::Cuda, None) => "built for CUDA".to_owned(),
             (Backend::Other, _) => "not known to be a CUDA or a CPU build".to_owned(),
         };
-        let code: String = build.code.iter().map(|target| format!(" {target}")).collect();
-        let code = if code.is_empty() { code } else { format!(" with{code}") };
-        let hides = build.hides.iter().map(|other| format!(", which hides {other}")).collect::<String>();
-        text += &detail("software", &format!("{build}, {kind}{code} ({}{hides})", build.path));
+        let code: String = build
+            .code
+            .iter()
+            .map(|target| format!(" {target}"))
+            .collect();
+        let code = if code.is_empty() {
+            code
+        } else {
+            format!(" with{code}")
+        };
+        let hides = build
+            .hides
+            .iter()
+            .map(|other| format!(", which hides {other}"))
+            .collect::<String>();
+        text += &detail(
+            "software",
+            &format!("{build}, {kind}{code} ({}{hides})", build.path),
+        );
     }
     if let Some(Libcuda::Found(library)) = &software.libcuda {
         text += &detail("libcuda", &library.path);
@@ -99,8 +151,17 @@ fn software(software: &Software) -> String {
 }
 
 fn named(gpu: &Gpu) -> String {
-    let index = gpu.index.map(|index| format!("number {index} in Slurm's list"));
-    let known: Vec<&str> =
-        [&gpu.device, &index, &gpu.model, &gpu.uuid].into_iter().flatten().map(String::as_str).collect();
-    if known.is_empty() { "a share of one".to_owned() } else { known.join(", ") }
+    let index = gpu
+        .index
+        .map(|index| format!("number {index} in Slurm's list"));
+    let known: Vec<&str> = [&gpu.device, &index, &gpu.model, &gpu.uuid]
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+        .collect();
+    if known.is_empty() {
+        "a share of one".to_owned()
+    } else {
+        known.join(", ")
+    }
 }

@@ -24,24 +24,43 @@ impl Policy {
     pub fn new(config: Config, step: Option<&Step>) -> Self {
         let site_mode = step.and_then(|step| step.site_mode.or(mode_of_partition(&config, step)));
         let site_mode = site_mode.unwrap_or(config.mode);
-        let mut option = step.and_then(|step| step.option.clone()).unwrap_or_default();
+        let mut option = step
+            .and_then(|step| step.option.clone())
+            .unwrap_or_default();
         if !config.allow_job_override {
             option.ignore.clear();
-            return Self { config, mode: site_mode, option };
+            return Self {
+                config,
+                mode: site_mode,
+                option,
+            };
         }
         let least = match option {
             JobOption { bare: true, .. } => Mode::Fix,
             JobOption { verbose: true, .. } | JobOption { deep: true, .. } => Mode::Warn,
             _ => Mode::Off,
         };
-        Self { config, mode: option.mode.unwrap_or(site_mode.max(least)), option }
+        Self {
+            config,
+            mode: option.mode.unwrap_or(site_mode.max(least)),
+            option,
+        }
     }
 
     /// `run` has a mode of its own, and the job's option has had its report at the task's start.
     pub fn at(self, moment: Moment) -> Self {
-        let Moment::Run(mode) = moment else { return self };
-        let option = JobOption { ignore: self.option.ignore, ..JobOption::default() };
-        Self { config: self.config, mode, option }
+        let Moment::Run(mode) = moment else {
+            return self;
+        };
+        let option = JobOption {
+            ignore: self.option.ignore,
+            ..JobOption::default()
+        };
+        Self {
+            config: self.config,
+            mode,
+            option,
+        }
     }
 
     /// The job asked to see the whole report.
@@ -58,7 +77,10 @@ impl Policy {
 
     /// The finding with the site's severity, or `None` if it is switched off.
     pub fn rate(&self, finding: Finding) -> Option<Finding> {
-        Some(Finding { severity: self.severity(finding.code)?, ..finding })
+        Some(Finding {
+            severity: self.severity(finding.code)?,
+            ..finding
+        })
     }
 
     /// Whether a repair of `finding` that works is applied.
@@ -71,7 +93,8 @@ impl Policy {
     pub fn stops(&self, finding: &Finding, moment: Moment, step: StepId) -> bool {
         // A batch script can still replace all its software.
         let is_script = step == StepId::Batch && !matches!(moment, Moment::Run(_));
-        let may_change = finding.provisional || (is_script && finding.code.rule().family == Family::Software);
+        let may_change =
+            finding.provisional || (is_script && finding.code.rule().family == Family::Software);
         self.mode == Mode::Strict && finding.stands_as(Severity::Error) && !may_change
     }
 }
@@ -87,7 +110,11 @@ fn mode_of_partition(config: &Config, step: &Step) -> Option<Mode> {
 /// The mode for a job whose partition is not known: it does nothing to the job that its own
 /// partition's would not.
 pub fn mildest_mode(config: &Config) -> Mode {
-    config.partitions.values().filter_map(|partition| partition.mode).fold(config.mode, Mode::min)
+    config
+        .partitions
+        .values()
+        .filter_map(|partition| partition.mode)
+        .fold(config.mode, Mode::min)
 }
 
 #[cfg(test)]
@@ -101,7 +128,12 @@ mod tests {
 
     fn policy(config: &str, site_mode: Option<Mode>, option: Option<&str>) -> Policy {
         let option = option.map(|list| JobOption::parse(list, Code::NAMES).unwrap());
-        let step = Step { partition: Some("debug".into()), site_mode, option, ..Step::default() };
+        let step = Step {
+            partition: Some("debug".into()),
+            site_mode,
+            option,
+            ..Step::default()
+        };
         Policy::new(Config::parse(config).unwrap(), Some(&step))
     }
 
@@ -111,14 +143,32 @@ mod tests {
         assert_eq!(policy("mode = 'log'", None, None).mode, Mode::Log);
         assert_eq!(policy(config, None, None).mode, Mode::Strict);
         assert_eq!(policy(config, Some(Mode::Warn), None).mode, Mode::Warn);
-        assert_eq!(policy(config, Some(Mode::Warn), Some("off")).mode, Mode::Off);
+        assert_eq!(
+            policy(config, Some(Mode::Warn), Some("off")).mode,
+            Mode::Off
+        );
     }
 
     #[test]
     fn a_job_of_an_unknown_partition_gets_the_mildest_mode() {
-        let config = Config::parse("mode = 'strict'\npartitions.a.mode = 'warn'\npartitions.b.mode = 'fix'").unwrap();
-        assert_eq!(Policy::new(config.clone(), Some(&Step { job: 7, ..Step::default() })).mode, Mode::Warn);
-        assert_eq!(Policy::new(config, Some(&Step::default())).mode, Mode::Strict);
+        let config =
+            Config::parse("mode = 'strict'\npartitions.a.mode = 'warn'\npartitions.b.mode = 'fix'")
+                .unwrap();
+        assert_eq!(
+            Policy::new(
+                config.clone(),
+                Some(&Step {
+                    job: 7,
+                    ..Step::default()
+                })
+            )
+            .mode,
+            Mode::Warn
+        );
+        assert_eq!(
+            Policy::new(config, Some(&Step::default())).mode,
+            Mode::Strict
+        );
     }
 
     #[test]
@@ -129,14 +179,25 @@ mod tests {
 
     #[test]
     fn a_site_can_refuse_overrides() {
-        let policy = policy("mode = 'strict'\nallow_job_override = false", None, Some("off,ignore=mask-mismatch"));
-        assert_eq!((policy.mode, policy.option.ignore), (Mode::Strict, Vec::new()));
+        let policy = policy(
+            "mode = 'strict'\nallow_job_override = false",
+            None,
+            Some("off,ignore=mask-mismatch"),
+        );
+        assert_eq!(
+            (policy.mode, policy.option.ignore),
+            (Mode::Strict, Vec::new())
+        );
     }
 
     #[test]
     fn only_fix_and_strict_repair_and_only_what_the_site_allows() {
         let facts = Node::confined(&[2]).mask("3").facts();
-        let edits = |config: &str| replay(&facts, &policy(config, None, None), true).repair.edits;
+        let edits = |config: &str| {
+            replay(&facts, &policy(config, None, None), true)
+                .repair
+                .edits
+        };
         assert_eq!(edits(""), [("CUDA_VISIBLE_DEVICES", Some("0".to_owned()))]);
         assert_eq!(edits("mode = 'warn'"), []);
         assert_eq!(edits("findings.mask-mismatch.repair = false"), []);
@@ -145,7 +206,11 @@ mod tests {
 
     #[test]
     fn strict_stops_for_a_standing_error_but_never_for_the_unknown() {
-        let strict = policy("mode = 'strict'\nfindings.check-incomplete.severity = 'error'", None, None);
+        let strict = policy(
+            "mode = 'strict'\nfindings.check-incomplete.severity = 'error'",
+            None,
+            None,
+        );
         let stops = |facts: Facts, may_repair: bool| {
             let findings = replay(&facts, &strict, may_repair).findings;
             assert_eq!(findings.len(), 1);
@@ -153,7 +218,16 @@ mod tests {
         };
         assert!(stops(Node::confined(&[2]).mask("3").facts(), false));
         assert!(!stops(Node::confined(&[2]).mask("3").facts(), true));
-        assert!(!stops(Node::confined(&[2]).mask("3").with_task_prolog().facts(), false));
-        assert!(!stops(Facts { software: Fact::unknown("timed out"), ..Facts::default() }, false));
+        assert!(!stops(
+            Node::confined(&[2]).mask("3").with_task_prolog().facts(),
+            false
+        ));
+        assert!(!stops(
+            Facts {
+                software: Fact::unknown("timed out"),
+                ..Facts::default()
+            },
+            false
+        ));
     }
 }

@@ -44,7 +44,10 @@ impl Repair {
         let mut facts = facts.clone();
         for (name, value) in &self.edits {
             if *name == LIBRARY_PATH {
-                let retrial = facts.retrials.iter().find(|software| software.library_path == *value)?;
+                let retrial = facts
+                    .retrials
+                    .iter()
+                    .find(|software| software.library_path == *value)?;
                 facts.software = Some(retrial.clone()).into();
             }
             match value {
@@ -73,7 +76,11 @@ pub fn decide(
     mut examine: impl FnMut(&Repair) -> Option<Facts>,
 ) -> Decision {
     let mut current = State::of(facts.clone());
-    let mut findings: Vec<Finding> = current.findings.iter().filter_map(|finding| policy.rate(finding.clone())).collect();
+    let mut findings: Vec<Finding> = current
+        .findings
+        .iter()
+        .filter_map(|finding| policy.rate(finding.clone()))
+        .collect();
     let mut repair = Repair::default();
 
     // One repair can make another possible, so they are tried until none is added.
@@ -102,7 +109,10 @@ pub fn decide(
                 continue;
             }
             for cleared in &mut findings {
-                if !cleared.applied && cleared.code != Code::CheckIncomplete && after.find(cleared.code).is_none() {
+                if !cleared.applied
+                    && cleared.code != Code::CheckIncomplete
+                    && after.find(cleared.code).is_none()
+                {
                     cleared.applied = true;
                     cleared.edits = edits.clone();
                     cleared.describe_repair(&description);
@@ -118,7 +128,9 @@ pub fn decide(
 
 /// Decides on saved facts alone.
 pub fn replay(facts: &Facts, policy: &Policy, may_repair: bool) -> Decision {
-    decide(facts, policy, may_repair, |repair| repair.replayed_on(facts))
+    decide(facts, policy, may_repair, |repair| {
+        repair.replayed_on(facts)
+    })
 }
 
 /// The launch under the repairs so far.
@@ -129,7 +141,10 @@ struct State {
 
 impl State {
     fn of(facts: Facts) -> Self {
-        Self { findings: checks::run(&facts), facts }
+        Self {
+            findings: checks::run(&facts),
+            facts,
+        }
     }
 
     fn find(&self, code: Code) -> Option<&Finding> {
@@ -140,8 +155,14 @@ impl State {
     /// finding may have gone only because of that.
     fn is_worse_than(&self, before: &Self) -> bool {
         let known_before = before.facts.unknowns();
-        self.findings.iter().any(|finding| before.find(finding.code).is_none())
-            || self.facts.unknowns().iter().any(|cause| !known_before.contains(cause))
+        self.findings
+            .iter()
+            .any(|finding| before.find(finding.code).is_none())
+            || self
+                .facts
+                .unknowns()
+                .iter()
+                .any(|cause| !known_before.contains(cause))
     }
 }
 
@@ -153,10 +174,15 @@ fn describe(facts: &Facts, edits: &[Edit]) -> String {
     let mut changes = Vec::new();
     for (name, value) in edits {
         changes.push(match facts.software.known() {
-            Some(software) if *name == LIBRARY_PATH => {
-                describe_path(software.library_path.as_deref().unwrap_or_default(), value.as_deref().unwrap_or_default())
-            }
-            _ => format!("{name} from {} to {}", shown(facts.variable(name)), shown(value.as_deref())),
+            Some(software) if *name == LIBRARY_PATH => describe_path(
+                software.library_path.as_deref().unwrap_or_default(),
+                value.as_deref().unwrap_or_default(),
+            ),
+            _ => format!(
+                "{name} from {} to {}",
+                shown(facts.variable(name)),
+                shown(value.as_deref())
+            ),
         });
     }
     changes.join(", ")
@@ -164,13 +190,23 @@ fn describe(facts: &Facts, edits: &[Edit]) -> String {
 
 /// Whole library paths are too long to compare by eye.
 fn describe_path(old: &str, new: &str) -> String {
-    let added: Vec<&str> = new.strip_suffix(old).unwrap_or_default().split_terminator(':').collect();
+    let added: Vec<&str> = new
+        .strip_suffix(old)
+        .unwrap_or_default()
+        .split_terminator(':')
+        .collect();
     match added.as_slice() {
         [only] => format!("{LIBRARY_PATH} now starts with {only}"),
-        [first, more @ ..] => format!("{LIBRARY_PATH} now starts with {first} and {} more beside it", more.len()),
+        [first, more @ ..] => format!(
+            "{LIBRARY_PATH} now starts with {first} and {} more beside it",
+            more.len()
+        ),
         [] => {
             let kept: Vec<&str> = new.split(':').collect();
-            let dropped: Vec<&str> = old.split(':').filter(|entry| !kept.contains(entry)).collect();
+            let dropped: Vec<&str> = old
+                .split(':')
+                .filter(|entry| !kept.contains(entry))
+                .collect();
             format!("{LIBRARY_PATH} no longer has {}", dropped.join(":"))
         }
     }
@@ -192,23 +228,53 @@ mod tests {
     fn a_repair_that_the_launch_undoes_is_not_applied() {
         let facts = Node::confined(&[2]).mask("3").facts();
         let decision = decide(&facts, &policy(), true, |_| Some(facts.clone()));
-        assert_eq!((decision.repair, decision.findings[0].applied), (Repair::default(), false));
+        assert_eq!(
+            (decision.repair, decision.findings[0].applied),
+            (Repair::default(), false)
+        );
     }
 
     #[test]
     fn a_repair_under_which_less_is_known_is_not_applied() {
-        let facts = Facts { cuda: Fact::unknown("it hung"), ..Node::confined(&[2]).mask("3").facts() };
-        let blind = |repair: &Repair| Some(Facts { software: Fact::unknown("it hung too"), ..repair.replayed_on(&facts)? });
-        assert_eq!(decide(&facts, &policy(), true, blind).repair, Repair::default());
-        assert_eq!(replay(&facts, &policy(), true).repair.edits, [(mask::VARIABLE, Some("0".to_owned()))]);
+        let facts = Facts {
+            cuda: Fact::unknown("it hung"),
+            ..Node::confined(&[2]).mask("3").facts()
+        };
+        let blind = |repair: &Repair| {
+            Some(Facts {
+                software: Fact::unknown("it hung too"),
+                ..repair.replayed_on(&facts)?
+            })
+        };
+        assert_eq!(
+            decide(&facts, &policy(), true, blind).repair,
+            Repair::default()
+        );
+        assert_eq!(
+            replay(&facts, &policy(), true).repair.edits,
+            [(mask::VARIABLE, Some("0".to_owned()))]
+        );
     }
 
     #[test]
     fn a_later_repair_builds_on_an_earlier_one() {
-        let facts = Node::unconfined(&[2]).mask("7").variable(mask::ORDER, "").facts();
+        let facts = Node::unconfined(&[2])
+            .mask("7")
+            .variable(mask::ORDER, "")
+            .facts();
         let decision = replay(&facts, &policy(), true);
-        let expected = [(mask::VARIABLE, Some("2".to_owned())), (mask::ORDER, Some(mask::PCI_ORDER.to_owned()))];
+        let expected = [
+            (mask::VARIABLE, Some("2".to_owned())),
+            (mask::ORDER, Some(mask::PCI_ORDER.to_owned())),
+        ];
         assert_eq!(decision.repair.edits, expected);
-        assert_eq!(decision.findings.iter().filter(|finding| finding.applied).count(), 2);
+        assert_eq!(
+            decision
+                .findings
+                .iter()
+                .filter(|finding| finding.applied)
+                .count(),
+            2
+        );
     }
 }

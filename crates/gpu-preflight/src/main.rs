@@ -11,7 +11,8 @@ unsafe extern "C" {}
 
 fn main() -> ExitCode {
     #[cfg(target_env = "gnu")]
-    // SAFETY: no other thread exists yet. Each would map an arena of its own, for a few allocations.
+    // SAFETY: no other thread exists yet. Each would map an arena of its own, for a few
+    // allocations.
     let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     let words: Vec<_> = env::args_os().skip(1).collect();
     // The parts are no commands for people, and every step's start pays for what comes before them.

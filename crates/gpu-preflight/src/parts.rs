@@ -2,7 +2,10 @@
 //!
 //! This is the only place where root's crate and the one that reads users' files meet.
 
-use std::{ffi::{OsStr, OsString}, io};
+use std::{
+    ffi::{OsStr, OsString},
+    io,
+};
 
 use inspect::{engine::AskNvml, inspector, selector, verdict};
 use root::{
@@ -26,12 +29,21 @@ pub fn run(name: &OsStr, arguments: &[OsString]) -> Status {
         (Some("manual"), [folder]) => return manual::run(folder.as_ref()),
         _ => return Err("this release has no such part".to_owned()),
     };
-    outcome.map(|()| false).map_err(|error| format!("part {}: {error}", name.display()))
+    outcome
+        .map(|()| false)
+        .map_err(|error| format!("part {}: {error}", name.display()))
 }
 
 fn step() -> io::Result<()> {
     // SAFETY: `main` has started no thread.
-    if let Some(Inspection { request, policy, plugin, recorder }) = unsafe { step_helper::start()? } {
+    let inspection = unsafe { step_helper::start()? };
+    if let Some(Inspection {
+        request,
+        policy,
+        plugin,
+        recorder,
+    }) = inspection
+    {
         inspector::run(request, policy, &plugin, recorder);
     }
     Ok(())

@@ -2,25 +2,24 @@
 
 use std::{fs, path::Path};
 
+use host::{gres, hostlist};
+use inspect::{elf::Elf, ld_cache};
+use preflight_core::{
+    code::Code,
+    model::{
+        finding::Finding,
+        record::{Record, Report},
+    },
+};
 use proptest::{
     collection::vec,
     prelude::*,
     sample::{Index, select},
     test_runner::{Config as Runner, RngSeed},
 };
-use preflight_core::code::Code;
 use wire::conf;
 
-use inspect::elf::Elf;
-use host::gres;
-use host::hostlist;
-use inspect::ld_cache;
-use crate::report::logs::Item;
-use crate::report::logs::line;
-use preflight_core::model::finding::Finding;
-use preflight_core::model::record::Record;
-use preflight_core::model::record::Report;
-
+use crate::report::logs::{Item, line};
 
 /// Text made of `pieces`, which reaches deeper into a parser than random characters do.
 fn made_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
@@ -29,23 +28,46 @@ fn made_of(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
 
 /// `bytes`, cut short or not, with a few of them changed.
 fn damaged(bytes: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    (vec((any::<Index>(), select(&[0, 1, 0x7f, 0xff][..]), any::<bool>()), 0..12), any::<Option<Index>>()).prop_map(
-        move |(changes, cut)| {
+    (
+        vec(
+            (
+                any::<Index>(),
+                select(&[0, 1, 0x7f, 0xff][..]),
+                any::<bool>(),
+            ),
+            0..12,
+        ),
+        any::<Option<Index>>(),
+    )
+        .prop_map(move |(changes, cut)| {
             let mut bytes = bytes.clone();
             for (at, byte, in_headers) in changes {
-                let at = at.index(if in_headers { bytes.len().min(1024) } else { bytes.len() });
+                let at = at.index(if in_headers {
+                    bytes.len().min(1024)
+                } else {
+                    bytes.len()
+                });
                 bytes[at] = byte;
             }
             bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(bytes.len())));
             bytes
-        },
-    )
+        })
 }
 
 fn record_line() -> Vec<u8> {
     let findings = vec![Finding::new(Code::GpuLost, "it has fallen off the bus")];
-    let heading = Record { job: Some(7), node: "gpu01".into(), ..Record::default() };
-    heading.with(Report { findings, ..Report::default() }).line().into_bytes()
+    let heading = Record {
+        job: Some(7),
+        node: "gpu01".into(),
+        ..Record::default()
+    };
+    heading
+        .with(Report {
+            findings,
+            ..Report::default()
+        })
+        .line()
+        .into_bytes()
 }
 
 proptest! {

@@ -1,4 +1,5 @@
-//! Puts `selftest`'s questions to the real driver. Each call is made in a child with a deadline, and only reads.
+//! Puts `selftest`'s questions to the real driver. Each call is made in a child with a deadline,
+//! and only reads.
 
 use std::{
     ffi::OsStr,
@@ -6,21 +7,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use host::cards;
-use wire::{child::OWN_BINARY, cuda::{self, Listing}};
-use host::devices;
-use host::driver;
-use root::nvml;
-use root::nvml::Order;
-use preflight_core::model::devices::Card;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::health::Target;
-use preflight_core::model::mask;
-use preflight_core::model::mask::Mask;
-use preflight_core::model::mask::PCI_ORDER;
-use preflight_core::model::selftest::Observations;
-use preflight_core::model::selftest::SCHEMA;
-use preflight_core::model::selftest::Trial;
+use host::{cards, devices, driver};
+use preflight_core::model::{
+    devices::Card,
+    environment::Environment,
+    health::Target,
+    mask,
+    mask::{Mask, PCI_ORDER},
+    selftest::{Observations, SCHEMA, Trial},
+};
+use root::{nvml, nvml::Order};
+use wire::{
+    child::OWN_BINARY,
+    cuda::{self, Listing},
+};
 
 /// Longer than CUDA waits for Fabric Manager.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -38,14 +38,27 @@ const ORDERS: &[&str] = &["FASTEST_FIRST", "pci_bus_id", ""];
 type Setting = (Option<String>, Option<String>);
 
 /// With `masks`, those are tried in place of the usual ones.
-pub fn observe(environment: &Environment, masks: &[String], in_job: bool) -> Result<Observations, String> {
+pub fn observe(
+    environment: &Environment,
+    masks: &[String],
+    in_job: bool,
+) -> Result<Observations, String> {
     let devices = devices::scan();
     let reachable = devices.reachable();
     if reachable.is_empty() {
-        return Err("this process can open no NVIDIA GPU: try `srun --gres=gpu:2 gpu-preflight selftest`".to_owned());
+        return Err(
+            "this process can open no NVIDIA GPU: try `srun --gres=gpu:2 gpu-preflight selftest`"
+                .to_owned(),
+        );
     }
-    if environment.pairs().any(|(name, _)| name.to_string_lossy().starts_with("CUDA_MPS_")) {
-        return Err("under MPS a daemon numbers the GPUs: run it in a job that has no CUDA_MPS_ variable".to_owned());
+    if environment
+        .pairs()
+        .any(|(name, _)| name.to_string_lossy().starts_with("CUDA_MPS_"))
+    {
+        return Err(
+            "under MPS a daemon numbers the GPUs: run it in a job that has no CUDA_MPS_ variable"
+                .to_owned(),
+        );
     }
     let mut cards = driver::cards(&devices.addresses, PATIENCE)?;
     let is_reachable = |card: &&Card| reachable.contains(&card.minor) && !card.excluded;
@@ -68,8 +81,15 @@ pub fn observe(environment: &Environment, masks: &[String], in_job: bool) -> Res
         schema: SCHEMA,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         in_job,
-        cgroup_version: if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() { 2 } else { 1 },
-        mig_instances: reachable.iter().flat_map(|minor| vec![*minor; driver::mig_instances(*minor)]).collect(),
+        cgroup_version: if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+            2
+        } else {
+            1
+        },
+        mig_instances: reachable
+            .iter()
+            .flat_map(|minor| vec![*minor; driver::mig_instances(*minor)])
+            .collect(),
         devices,
         cards,
         nvml: health,
@@ -78,15 +98,21 @@ pub fn observe(environment: &Environment, masks: &[String], in_job: bool) -> Res
     };
     let mut settings = usual_settings(&observations);
     if masks.is_empty() {
-        settings.extend(jobs_own_mask(environment, &observations.cards).map(|mask| (Some(mask), None)));
+        settings
+            .extend(jobs_own_mask(environment, &observations.cards).map(|mask| (Some(mask), None)));
     } else {
         settings.truncate(1);
-        settings.extend(masks.iter().map(|mask| (Some(mask.clone()), Some(PCI_ORDER.to_owned()))));
+        settings.extend(
+            masks
+                .iter()
+                .map(|mask| (Some(mask.clone()), Some(PCI_ORDER.to_owned()))),
+        );
     }
     for setting in settings {
         let trial = try_setting(environment, setting);
         // A driver that cannot start at all would give the same answer to every other question.
-        let is_hopeless = observations.trials.is_empty() && !matches!(trial.status, Some(0 | NO_DEVICE));
+        let is_hopeless =
+            observations.trials.is_empty() && !matches!(trial.status, Some(0 | NO_DEVICE));
         observations.trials.push(trial);
         if is_hopeless {
             break;
@@ -98,8 +124,13 @@ pub fn observe(environment: &Environment, masks: &[String], in_job: bool) -> Res
 /// The first has no mask, and asks for PCI order.
 fn usual_settings(observations: &Observations) -> Vec<Setting> {
     let reachable = observations.devices.reachable();
-    let cards = observations.cards.iter().filter(|card| reachable.contains(&card.minor));
-    let uuids: Vec<&str> = cards.filter_map(|card| card.uuid.as_deref()?.strip_prefix("GPU-")).collect();
+    let cards = observations
+        .cards
+        .iter()
+        .filter(|card| reachable.contains(&card.minor));
+    let uuids: Vec<&str> = cards
+        .filter_map(|card| card.uuid.as_deref()?.strip_prefix("GPU-"))
+        .collect();
     let (first, last) = (uuids.first().unwrap_or(&""), uuids.last().unwrap_or(&""));
 
     let mut settings = vec![(None, Some(PCI_ORDER.to_owned())), (None, None)];
@@ -116,7 +147,8 @@ fn usual_settings(observations: &Observations) -> Vec<Setting> {
     settings
 }
 
-/// The mask that Slurm set, which alone names MIG instances. Any other text is the user's, and stays out of the report.
+/// The mask that Slurm set, which alone names MIG instances. Any other text is the user's, and
+/// stays out of the report.
 fn jobs_own_mask(environment: &Environment, cards: &[Card]) -> Option<String> {
     let mask = environment.text(mask::VARIABLE)?;
     let is_slurms = |entry: &str| {
@@ -131,27 +163,51 @@ fn try_setting(environment: &Environment, (mask, order): Setting) -> Trial {
     environment.edit(mask::VARIABLE, mask.as_deref().map(OsStr::new));
     environment.edit(mask::ORDER, order.as_deref().map(OsStr::new));
     let start = Instant::now();
-    let (status, found) = match cuda::list_devices(Path::new(OWN_BINARY), environment.entries(), PATIENCE) {
-        Listing::Found(found) => (Some(0), found),
-        Listing::Refused { status, .. } => (status, Vec::new()),
-        Listing::Unknown(_) => (None, Vec::new()),
-    };
-    Trial { mask, order, status, found, ms: start.elapsed().as_millis() as u64 }
+    let (status, found) =
+        match cuda::list_devices(Path::new(OWN_BINARY), environment.entries(), PATIENCE) {
+            Listing::Found(found) => (Some(0), found),
+            Listing::Refused { status, .. } => (status, Vec::new()),
+            Listing::Unknown(_) => (None, Vec::new()),
+        };
+    Trial {
+        mask,
+        order,
+        status,
+        found,
+        ms: start.elapsed().as_millis() as u64,
+    }
 }
 
-/// Replaces each UUID, which is as good as a serial number, with a made-up one that the same masks select.
+/// Replaces each UUID, which is as good as a serial number, with a made-up one that the same masks
+/// select.
 pub fn anonymise(observations: &mut Observations) {
     let mut seen: Vec<String> = Vec::new();
     let mut replace = |uuid: &mut String| {
         if !seen.contains(uuid) {
             seen.push(uuid.clone());
         }
-        let number = seen.iter().position(|other| other == uuid).unwrap_or_default();
-        let kind = if uuid.starts_with("MIG-") { "MIG" } else { "GPU" };
+        let number = seen
+            .iter()
+            .position(|other| other == uuid)
+            .unwrap_or_default();
+        let kind = if uuid.starts_with("MIG-") {
+            "MIG"
+        } else {
+            "GPU"
+        };
         *uuid = format!("{kind}-{number:02x}abcdef-0000-4000-8000-000000000000");
     };
-    let from_nvml = observations.nvml.gpus.iter_mut().filter_map(|gpu| gpu.card.as_mut());
-    for uuid in observations.cards.iter_mut().chain(from_nvml).filter_map(|card| card.uuid.as_mut()) {
+    let from_nvml = observations
+        .nvml
+        .gpus
+        .iter_mut()
+        .filter_map(|gpu| gpu.card.as_mut());
+    for uuid in observations
+        .cards
+        .iter_mut()
+        .chain(from_nvml)
+        .filter_map(|card| card.uuid.as_mut())
+    {
         replace(uuid);
     }
     let usual = usual_settings(observations);
@@ -160,7 +216,10 @@ pub fn anonymise(observations: &mut Observations) {
             trial.mask = mask.clone();
         } else if let Some(jobs_own) = &mut trial.mask {
             let mut entries: Vec<String> = jobs_own.split(',').map(str::to_owned).collect();
-            entries.iter_mut().filter(|entry| entry.parse::<u8>().is_err()).for_each(&mut replace);
+            entries
+                .iter_mut()
+                .filter(|entry| entry.parse::<u8>().is_err())
+                .for_each(&mut replace);
             *jobs_own = entries.join(",");
         }
     }

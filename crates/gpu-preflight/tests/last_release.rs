@@ -1,4 +1,5 @@
-//! What was stored or scripted against 0b607a1. The folder of that name holds what its binary wrote or accepted.
+//! What was stored or scripted against 0b607a1. The folder of that name holds what its binary wrote
+//! or accepted.
 
 use std::{
     fs,
@@ -14,8 +15,16 @@ fn fixtures() -> PathBuf {
 
 fn run(arguments: &str) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gpu-preflight"));
-    let output = command.args(arguments.split(' ')).env_clear().current_dir(fixtures()).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    let output = command
+        .args(arguments.split(' '))
+        .env_clear()
+        .current_dir(fixtures())
+        .output()
+        .unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+    )
 }
 
 fn read(name: &str) -> String {
@@ -41,14 +50,20 @@ fn assert_holds(now: &Value, then: &Value, place: &str) {
 
 #[test]
 fn its_saved_facts_open_whole_and_give_the_same_findings() {
-    let names: Vec<_> = fs::read_dir(fixtures().join("facts")).unwrap().map(|file| file.unwrap().file_name()).collect();
+    let names: Vec<_> = fs::read_dir(fixtures().join("facts"))
+        .unwrap()
+        .map(|file| file.unwrap().file_name())
+        .collect();
     assert!(!names.is_empty());
     for name in names {
         let name = format!("facts/{}", name.display());
         let mut then: Value = serde_json::from_str(&read(&name)).unwrap();
         then.as_object_mut().unwrap().remove("version");
         // It decided whether a terminal's PMI_FD was unset, which a terminal now always keeps.
-        then["facts"]["around_mpi"].as_object_mut().unwrap().remove("needs_server");
+        then["facts"]["around_mpi"]
+            .as_object_mut()
+            .unwrap()
+            .remove("needs_server");
         let (status, text) = run(&format!("check --json --from {name}"));
         assert_holds(&serde_json::from_str(&text).unwrap(), &then, &name);
         assert_eq!(status, i32::from(then["verdict"] == "error"), "{name}");
@@ -58,15 +73,28 @@ fn its_saved_facts_open_whole_and_give_the_same_findings() {
 #[test]
 fn its_records_add_up_to_the_same_report_and_metrics() {
     let parsed = |text: &str| serde_json::from_str::<Value>(text).unwrap();
-    assert_holds(&parsed(&run("report --json records.jsonl").1), &parsed(&read("report.json")), "report");
-    assert_eq!(run("report --prometheus records.jsonl").1, read("report.prom"));
+    assert_holds(
+        &parsed(&run("report --json records.jsonl").1),
+        &parsed(&read("report.json")),
+        "report",
+    );
+    assert_eq!(
+        run("report --prometheus records.jsonl").1,
+        read("report.prom")
+    );
 }
 
 #[test]
 fn its_config_is_read_with_every_key_and_code() {
     let config = preflight_core::model::config::Config::parse(&read("config.toml")).unwrap();
-    assert_eq!(config.findings.len(), read("config.toml").matches("[findings.").count());
-    assert_eq!((config.log.max_bytes, config.node.timeout_ms, config.watch), (4096, 900, false));
+    assert_eq!(
+        config.findings.len(),
+        read("config.toml").matches("[findings.").count()
+    );
+    assert_eq!(
+        (config.log.max_bytes, config.node.timeout_ms, config.watch),
+        (4096, 900, false)
+    );
 }
 
 #[test]

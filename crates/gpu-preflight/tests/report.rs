@@ -12,17 +12,34 @@ use serde_json::{Value, json};
 /// The status, stdout and stderr of `program` with `input` piped in.
 fn piped(program: &str, arguments: &[&str], input: &[u8]) -> (i32, String, String) {
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().unwrap_or_else(|error| panic!("{program}: {error}; `make test` installs it"));
+    command
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command
+        .spawn()
+        .unwrap_or_else(|error| panic!("{program}: {error}; `make test` installs it"));
     let _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    (
+        output.status.code().unwrap(),
+        text(output.stdout),
+        text(output.stderr),
+    )
 }
 
 fn run(options: &str, input: impl AsRef<[u8]>) -> (i32, String, String) {
-    let arguments: Vec<&str> = ["report"].into_iter().chain(options.split_whitespace()).collect();
-    piped(env!("CARGO_BIN_EXE_gpu-preflight"), &arguments, input.as_ref())
+    let arguments: Vec<&str> = ["report"]
+        .into_iter()
+        .chain(options.split_whitespace())
+        .collect();
+    piped(
+        env!("CARGO_BIN_EXE_gpu-preflight"),
+        &arguments,
+        input.as_ref(),
+    )
 }
 
 #[track_caller]
@@ -37,7 +54,8 @@ fn summary(options: &str, input: impl AsRef<[u8]>) -> Value {
     serde_json::from_str(&text(&format!("--json {options}"), input)).unwrap()
 }
 
-/// A GPU job's record with `fields` changed. A finding is `CODE:SEVERITY`, with `:fixed` if it was repaired.
+/// A GPU job's record with `fields` changed. A finding is `CODE:SEVERITY`, with `:fixed` if it was
+/// repaired.
 fn record(job: u32, findings: &str, fields: Value) -> String {
     let finding = |word: &str| {
         let parts: Vec<&str> = word.split(':').collect();
@@ -48,11 +66,15 @@ fn record(job: u32, findings: &str, fields: Value) -> String {
         "user": "ada", "source": "task", "stage": "task", "gpus": [{}],
         "findings": findings.split_whitespace().map(finding).collect::<Vec<_>>(),
     });
-    record.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    record
+        .as_object_mut()
+        .unwrap()
+        .extend(fields.as_object().unwrap().clone());
     format!("{{\"schema\":1,{}\n", &record.to_string()[1..])
 }
 
-/// Six GPU jobs: 1 healthy, 2 repaired, array 10 with an error, 3 with a note, 4 unknown, and 5 from a newer version.
+/// Six GPU jobs: 1 healthy, 2 repaired, array 10 with an error, 3 with a note, 4 unknown, and 5
+/// from a newer version.
 fn week() -> String {
     let later = "2026-03-03T08:00:00Z";
     [
@@ -129,13 +151,22 @@ Skipped 12 duplicates.
 ";
     assert_eq!(text("", week().repeat(2)), expected);
     let days = &summary("", week())["days"];
-    assert_eq!([&days[0]["total"], &days[1]["date"], &days[1]["faulty"]], [&json!(5), &json!("2026-03-03"), &json!(1)]);
+    assert_eq!(
+        [&days[0]["total"], &days[1]["date"], &days[1]["faulty"]],
+        [&json!(5), &json!("2026-03-03"), &json!(1)]
+    );
 }
 
 #[test]
 fn two_clusters_keep_their_jobs_and_nodes_apart() {
-    let found = summary("", record(1, "", json!({})) + &record(1, "gpu-denied:error", json!({"cluster": "far"})));
-    assert_eq!((&found["gpu_jobs"]["total"], &found["nodes"][0]["name"]), (&json!(2), &json!("far/gpu01")));
+    let found = summary(
+        "",
+        record(1, "", json!({})) + &record(1, "gpu-denied:error", json!({"cluster": "far"})),
+    );
+    assert_eq!(
+        (&found["gpu_jobs"]["total"], &found["nodes"][0]["name"]),
+        (&json!(2), &json!("far/gpu01"))
+    );
 }
 
 #[test]
@@ -153,26 +184,47 @@ fn filters_narrow_the_records_and_a_code_keeps_the_denominator() {
         ("--job 10_1", 0, 1),
     ] {
         let jobs = &summary(options, week())["gpu_jobs"];
-        assert_eq!((&jobs["faulty"], &jobs["total"]), (&json!(faulty), &json!(total)), "{options}");
+        assert_eq!(
+            (&jobs["faulty"], &jobs["total"]),
+            (&json!(faulty), &json!(total)),
+            "{options}"
+        );
     }
 }
 
 #[test]
 fn a_jobs_history_has_its_prolog_its_repairs_and_why_it_was_not_checked() {
-    let logs = week() + "Mar  1 10:00:00 gpu01 gpu-preflight: check-incomplete: job 12 not checked: no checker\n";
+    let logs = week()
+        + "Mar  1 10:00:00 gpu01 gpu-preflight: check-incomplete: job 12 not checked: no checker\n";
     let expected = "Job 10_0\n2026-03-01T10:00:00Z 11 on gpu02: error (prolog, ada, 0 GPUs)\n  error[gpu-lost] what: why\n\
                     2026-03-01T10:00:00Z 10_0.0 on gpu02: error (task, ada, 1 GPU)\n  error[gpu-lost] what: why\n\n";
-    assert!(text("--job 10_0", &logs).starts_with(expected), "{}", text("--job 10_0", &logs));
+    assert!(
+        text("--job 10_0", &logs).starts_with(expected),
+        "{}",
+        text("--job 10_0", &logs)
+    );
     assert!(text("--job 2", &logs).contains("fixed[mask-mismatch] what: why\n    changed: a to b"));
-    assert!(text("--job 12", &logs).starts_with("Job 12\ncheck-incomplete: job 12 not checked: no checker\n"));
+    assert!(
+        text("--job 12", &logs)
+            .starts_with("Job 12\ncheck-incomplete: job 12 not checked: no checker\n")
+    );
     assert!(text("--job 7", &logs).contains("It left no record"));
 }
 
 #[test]
 fn every_way_to_keep_a_log_gives_the_same_answer() {
     let (clean, expected) = (week(), summary("", week()));
-    let behind = |header: &str| clean.lines().map(|line| format!("{header}{line}\n")).collect::<String>().into_bytes();
-    let journal = |line| json!({"SYSLOG_IDENTIFIER": "gpu-preflight", "_UID": "0", "MESSAGE": line}).to_string() + "\n";
+    let behind = |header: &str| {
+        clean
+            .lines()
+            .map(|line| format!("{header}{line}\n"))
+            .collect::<String>()
+            .into_bytes()
+    };
+    let journal = |line| {
+        json!({"SYSLOG_IDENTIFIER": "gpu-preflight", "_UID": "0", "MESSAGE": line}).to_string()
+            + "\n"
+    };
     let forms = [
         behind("Mar  1 10:00:00 gpu01 gpu-preflight[12]: "),
         behind("2026-03-01T10:00:00.123456+00:00 gpu01 gpu-preflight: "),
@@ -183,7 +235,10 @@ fn every_way_to_keep_a_log_gives_the_same_answer() {
         behind("logs/records.jsonl:"),
         clean.lines().map(journal).collect::<String>().into(),
         format!("\u{feff}{}", clean.trim_end().replace('\n', "\r\n\r\n")).into(),
-        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("\u{feff}{clean}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect(),
         clean.split_inclusive('\n').flat_map(gzip).collect(),
     ];
     for (index, form) in forms.iter().enumerate() {
@@ -193,7 +248,10 @@ fn every_way_to_keep_a_log_gives_the_same_answer() {
 
 #[test]
 fn damage_is_counted_and_what_others_log_or_quote_is_not() {
-    let (good, root) = (record(1, "", json!({})), record(9, "gpu-lost:error", json!({"source": "root"})));
+    let (good, root) = (
+        record(1, "", json!({})),
+        record(9, "gpu-lost:error", json!({"source": "root"})),
+    );
     let lines = [
         "-- Boot 1234 --\nMar  1 10:00:00 gpu01 kernel: NVRM: {\n{\"level\":\"info\"}\n".to_owned(),
         format!("Mar  1 10:00:00 gpu01 sudo[1]: ada : COMMAND=echo gpu-preflight: {root}"),
@@ -209,7 +267,10 @@ fn damage_is_counted_and_what_others_log_or_quote_is_not() {
     let expected = json!({
         "records": 4, "duplicates": 0, "damaged": 5, "first_damaged": "-:6", "plain_lines": 1, "other_lines": 4, "unread": [],
     });
-    assert_eq!((&found["input"], &found["nodes"][0]["root_faults"]), (&expected, &json!(0)));
+    assert_eq!(
+        (&found["input"], &found["nodes"][0]["root_faults"]),
+        (&expected, &json!(0))
+    );
 }
 
 #[test]
@@ -217,14 +278,22 @@ fn a_folder_is_read_whole_and_a_cut_archive_keeps_what_it_has() {
     let folder = tempfile::tempdir().unwrap();
     let cut = gzip(&(record(20, "", json!({})) + &record(21, "", json!({}))));
     fs::create_dir(folder.path().join("old")).unwrap();
-    for (name, bytes) in
-        [("old/syslog.2.gz", &cut[..cut.len() - 50]), ("a.xz", b"\xfd7zXZ\0"), ("records", week().as_bytes())]
-    {
+    for (name, bytes) in [
+        ("old/syslog.2.gz", &cut[..cut.len() - 50]),
+        ("a.xz", b"\xfd7zXZ\0"),
+        ("records", week().as_bytes()),
+    ] {
         fs::write(folder.path().join(name), bytes).unwrap();
     }
     let (status, stdout, stderr) = run(folder.path().to_str().unwrap(), "");
-    assert!(status == 2 && stdout.starts_with("3 of 7 GPU jobs"), "{stdout}");
-    assert!(stderr.contains("a.xz: it is compressed with xz") && stderr.contains("syslog.2.gz: "), "{stderr}");
+    assert!(
+        status == 2 && stdout.starts_with("3 of 7 GPU jobs"),
+        "{stdout}"
+    );
+    assert!(
+        stderr.contains("a.xz: it is compressed with xz") && stderr.contains("syslog.2.gz: "),
+        "{stderr}"
+    );
 }
 
 #[test]
@@ -232,26 +301,59 @@ fn users_text_stays_text_in_every_output() {
     let hostile = "<script>\"\\\n\u{1b}[2J\u{202e}&amp;} 1";
     let finding = json!({"code": hostile, "message": hostile, "repair": hostile, "applied": true});
     let fields = json!({"node": hostile, "user": hostile, "step": hostile, "stage": hostile, "findings": [finding]});
-    let long = |end: u32| record(end, "gpu-denied:error", json!({"node": format!("{}{end}", "n".repeat(200))}));
+    let long = |end: u32| {
+        record(
+            end,
+            "gpu-denied:error",
+            json!({"node": format!("{}{end}", "n".repeat(200))}),
+        )
+    };
     let logs = [week(), record(30, "", fields), long(31), long(32)].concat();
-    for options in ["", "--job 30", "--json --job 30", "--html", "--html --job 30", "--prometheus"] {
+    for options in [
+        "",
+        "--job 30",
+        "--json --job 30",
+        "--html",
+        "--html --job 30",
+        "--prometheus",
+    ] {
         let output = text(options, &logs);
-        assert!(output.contains("script") && !output.contains(['\u{1b}', '\u{202e}']), "{options}: {output}");
-        assert!(!options.contains("--html") || (!output.contains("<script") && output.contains("&amp;amp;")));
+        assert!(
+            output.contains("script") && !output.contains(['\u{1b}', '\u{202e}']),
+            "{options}: {output}"
+        );
+        assert!(
+            !options.contains("--html")
+                || (!output.contains("<script") && output.contains("&amp;amp;"))
+        );
     }
     for logs in [&logs, ""] {
-        let (status, _, complaints) = piped("promtool", &["check", "metrics"], text("--prometheus", logs).as_bytes());
+        let (status, _, complaints) = piped(
+            "promtool",
+            &["check", "metrics"],
+            text("--prometheus", logs).as_bytes(),
+        );
         assert_eq!((status, complaints.as_str()), (0, ""));
     }
     let metrics = text("--prometheus", &logs);
-    assert!(metrics.contains("\ngpu_preflight_node_faults{node=\"gpu02\",code=\"gpu-lost\",source=\"root\"} 2\n"));
-    assert_eq!(metrics.matches("gpu_preflight_node_jobs{node=\"nnn").count(), 1);
+    assert!(metrics.contains(
+        "\ngpu_preflight_node_faults{node=\"gpu02\",code=\"gpu-lost\",source=\"root\"} 2\n"
+    ));
+    assert_eq!(
+        metrics
+            .matches("gpu_preflight_node_jobs{node=\"nnn")
+            .count(),
+        1
+    );
 }
 
 #[test]
 fn bad_usage_exits_2_and_names_the_cause() {
     let (status, _, stderr) = run("", format!("[{}]", record(1, "", json!({})).trim_end()));
-    assert!(status == 2 && stderr.contains("-:1: no record could be read"), "{stderr}");
+    assert!(
+        status == 2 && stderr.contains("-:1: no record could be read"),
+        "{stderr}"
+    );
     for (options, cause) in [
         ("--code mask-mismach", "did you mean `mask-mismatch`?"),
         ("--since 03/01/2026", "such as 7d"),
@@ -261,7 +363,10 @@ fn bad_usage_exits_2_and_names_the_cause() {
         ("/no/such", "/no/such: No such file"),
     ] {
         let (status, stdout, stderr) = run(options, week());
-        assert!(status == 2 && stdout.is_empty() && stderr.contains(cause), "{options}: {stderr}");
+        assert!(
+            status == 2 && stdout.is_empty() && stderr.contains(cause),
+            "{options}: {stderr}"
+        );
     }
 }
 
@@ -270,12 +375,26 @@ fn a_job_is_its_id_and_its_user_also_where_a_record_lacks_the_name() {
     let nameless = record(1, "", json!({"user": null, "step": "1"}));
     let other = record(1, "", json!({"uid": 1002, "user": "bo"}));
     let users = &summary("", [nameless, record(1, "", json!({})), other].concat())["users"];
-    assert_eq!([0, 1, 2].map(|at| (users[at]["name"].as_str(), users[at]["jobs"].as_u64())), [(Some("ada"), Some(1)), (Some("bo"), Some(1)), (None, None)]);
+    assert_eq!(
+        [0, 1, 2].map(|at| (users[at]["name"].as_str(), users[at]["jobs"].as_u64())),
+        [(Some("ada"), Some(1)), (Some("bo"), Some(1)), (None, None)]
+    );
 }
 
 #[test]
 fn a_record_from_a_clock_that_is_far_off_leaves_the_trend_alone() {
     let on = |job, day: &str| record(job, "", json!({"time": format!("{day}T10:00:00Z")}));
-    let page = text("--html", [on(1, "2026-03-01"), on(2, "2026-03-02"), on(3, "2099-01-01")].concat());
-    assert!(page.contains("2026-03-02: 0 of 1 GPU job") && !page.contains("2099-01-01: "), "{page}");
+    let page = text(
+        "--html",
+        [
+            on(1, "2026-03-01"),
+            on(2, "2026-03-02"),
+            on(3, "2099-01-01"),
+        ]
+        .concat(),
+    );
+    assert!(
+        page.contains("2026-03-02: 0 of 1 GPU job") && !page.contains("2099-01-01: "),
+        "{page}"
+    );
 }

@@ -16,18 +16,25 @@ const LARGEST: u64 = 1 << 20;
 pub fn load(named: Option<&Path>, slurm_conf: &Path) -> Result<Config, String> {
     let path = named.unwrap_or(Path::new(USUAL_PATH));
     let source = match file::read_text(path, LARGEST) {
-        Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => return Ok(Config::default()),
-        source => source.map_err(|error| format!("the config {} cannot be read: {error}", path.display()))?,
+        Err(error) if error.kind() == ErrorKind::NotFound && named.is_none() => {
+            return Ok(Config::default());
+        }
+        source => source
+            .map_err(|error| format!("the config {} cannot be read: {error}", path.display()))?,
     };
     // A user can gain nothing from a config of their own.
     if geteuid().is_root() {
         trust::verify(path, slurm_conf)
             .map_err(|cause| format!("the config {} is not trusted: {cause}", path.display()))?;
     }
-    Config::parse(&source).map_err(|Mistake { line, cause }| format!("{}:{line}: {cause}", path.display()))
+    Config::parse(&source)
+        .map_err(|Mistake { line, cause }| format!("{}:{line}: {cause}", path.display()))
 }
 
 /// The policy of the config that the step's plugstack line or command names.
 pub fn policy_for(step: &Step) -> Result<Policy, String> {
-    Ok(Policy::new(load(step.config.as_deref(), &step.slurm_conf)?, Some(step)))
+    Ok(Policy::new(
+        load(step.config.as_deref(), &step.slurm_conf)?,
+        Some(step),
+    ))
 }

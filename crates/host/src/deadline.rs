@@ -50,7 +50,9 @@ pub fn within<T: Clone + Send + 'static>(
 
 fn new_worker() -> io::Result<Worker> {
     if THREADS.load(Relaxed) >= MOST_THREADS {
-        return Err(io::Error::other(format!("{MOST_THREADS} earlier reads are still stuck")));
+        return Err(io::Error::other(format!(
+            "{MOST_THREADS} earlier reads are still stuck"
+        )));
     }
     let (worker, reads): (Worker, _) = mpsc::channel();
     thread::Builder::new().spawn(move || {
@@ -69,7 +71,12 @@ fn give_up_descriptors() {
     const MOST_TO_CLOSE: i32 = 256;
     // SAFETY: the thread first gets a table of its own, and has no value that owns a descriptor.
     unsafe {
-        let closed = libc::syscall(libc::SYS_close_range, 0, u32::MAX, libc::CLOSE_RANGE_UNSHARE) == 0;
+        let closed = libc::syscall(
+            libc::SYS_close_range,
+            0,
+            u32::MAX,
+            libc::CLOSE_RANGE_UNSHARE,
+        ) == 0;
         if !closed && libc::unshare(libc::CLONE_FILES) == 0 {
             for descriptor in 0..MOST_TO_CLOSE {
                 libc::close(descriptor);
@@ -94,9 +101,15 @@ mod tests {
     fn a_read_that_hangs_or_panics_holds_up_no_later_one() {
         let quick = || within(Duration::MAX, "", || Ok(7));
         assert_eq!(quick(), Ok(7));
-        assert_eq!(within(Duration::from_millis(10), "it", hang).unwrap_err(), "it timed out after 10 ms");
+        assert_eq!(
+            within(Duration::from_millis(10), "it", hang).unwrap_err(),
+            "it timed out after 10 ms"
+        );
         assert_eq!(quick(), Ok(7));
-        assert_eq!(within::<()>(Duration::MAX, "it", || panic!()).unwrap_err(), "it failed on an internal error");
+        assert_eq!(
+            within::<()>(Duration::MAX, "it", || panic!()).unwrap_err(),
+            "it failed on an internal error"
+        );
         assert_eq!(quick(), Ok(7));
     }
 

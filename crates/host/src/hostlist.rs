@@ -1,4 +1,5 @@
-//! Slurm's bracketed lists, such as `gpu[01-04,10],login`, which also name files: `/dev/nvidia[0-3]`.
+//! Slurm's bracketed lists, such as `gpu[01-04,10],login`, which also name files:
+//! `/dev/nvidia[0-3]`.
 
 const MOST_NAMES: usize = 4096;
 
@@ -16,18 +17,31 @@ fn patterns(list: &str) -> impl Iterator<Item = &str> {
         inside = character == '[' || (inside && character != ']');
         !inside && (character == ',' || character.is_whitespace())
     };
-    list.split(is_separator).filter(|pattern| !pattern.is_empty())
+    list.split(is_separator)
+        .filter(|pattern| !pattern.is_empty())
 }
 
-/// The text before a pattern's first bracket, the ranges in it, and the rest. `None` if it is malformed.
+/// The text before a pattern's first bracket, the ranges in it, and the rest. `None` if it is
+/// malformed.
 fn first_bracket(pattern: &str) -> Option<(&str, Vec<Range>, &str)> {
     let (prefix, rest) = pattern.split_once('[')?;
     let (ranges, rest) = rest.split_once(']')?;
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(Range { first: first.parse().ok()?, last: last.parse().ok()?, width: first.len() })
+        Some(Range {
+            first: first.parse().ok()?,
+            last: last.parse().ok()?,
+            width: first.len(),
+        })
     };
-    Some((prefix, ranges.split(',').map(|text| range(text.trim())).collect::<Option<_>>()?, rest))
+    Some((
+        prefix,
+        ranges
+            .split(',')
+            .map(|text| range(text.trim()))
+            .collect::<Option<_>>()?,
+        rest,
+    ))
 }
 
 /// Whether `list` holds `name`. It expands nothing, so a list of any size costs the same.
@@ -36,13 +50,19 @@ pub fn contains(list: &str, name: &str) -> bool {
 }
 
 fn matches(pattern: &str, name: &str) -> bool {
-    let Some((prefix, ranges, rest)) = first_bracket(pattern) else { return pattern == name };
-    let Some(name) = name.strip_prefix(prefix) else { return false };
+    let Some((prefix, ranges, rest)) = first_bracket(pattern) else {
+        return pattern == name;
+    };
+    let Some(name) = name.strip_prefix(prefix) else {
+        return false;
+    };
     let is_in_range = |digits: &str| {
         let holds = |number: u64, Range { first, last, width }: &Range| {
             (*first..=*last).contains(&number) && format!("{number:0width$}") == digits
         };
-        digits.parse().is_ok_and(|number| ranges.iter().any(|range| holds(number, range)))
+        digits
+            .parse()
+            .is_ok_and(|number| ranges.iter().any(|range| holds(number, range)))
     };
     let digits = name.bytes().take_while(u8::is_ascii_digit).count();
     (1..=digits).any(|length| is_in_range(&name[..length]) && matches(rest, &name[length..]))
@@ -60,12 +80,15 @@ fn expand_into(names: &mut Vec<String>, done: &str, pattern: &str) -> Option<()>
         names.push(format!("{done}{pattern}"));
         return (names.len() <= MOST_NAMES).then_some(());
     }
-    let (prefix, ranges, rest) = first_bracket(pattern).filter(|_| done.len() < libc::PATH_MAX as usize)?;
+    let (prefix, ranges, rest) =
+        first_bracket(pattern).filter(|_| done.len() < libc::PATH_MAX as usize)?;
     for Range { first, last, width } in ranges {
         if first > last {
             return None;
         }
-        (first..=last).try_for_each(|number| expand_into(names, &format!("{done}{prefix}{number:0width$}"), rest))?;
+        (first..=last).try_for_each(|number| {
+            expand_into(names, &format!("{done}{prefix}{number:0width$}"), rest)
+        })?;
     }
     Some(())
 }
@@ -77,8 +100,16 @@ mod tests {
     #[test]
     fn lists_expand_in_their_own_order() {
         let names = expand("/dev/nvidia[3,0-1],r[1-2]n[09-10]x login").unwrap();
-        let expected =
-            ["/dev/nvidia3", "/dev/nvidia0", "/dev/nvidia1", "r1n09x", "r1n10x", "r2n09x", "r2n10x", "login"];
+        let expected = [
+            "/dev/nvidia3",
+            "/dev/nvidia0",
+            "/dev/nvidia1",
+            "r1n09x",
+            "r1n10x",
+            "r2n09x",
+            "r2n10x",
+            "login",
+        ];
         assert_eq!(names, expected);
     }
 
@@ -95,6 +126,9 @@ mod tests {
 
     #[test]
     fn nonsense_is_refused() {
-        assert_eq!(["a[1-", "a[x]", "a[3-1]", "a]", "a[0-99999999]"].map(expand), [const { None }; 5]);
+        assert_eq!(
+            ["a[1-", "a[x]", "a[3-1]", "a]", "a[0-99999999]"].map(expand),
+            [const { None }; 5]
+        );
     }
 }

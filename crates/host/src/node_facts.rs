@@ -1,4 +1,5 @@
-//! What a task's checks need to know of the node. Each thing is read once, and only if it is needed.
+//! What a task's checks need to know of the node. Each thing is read once, and only if it is
+//! needed.
 #![forbid(unsafe_code)]
 
 use std::{cell::OnceCell, time::Duration};
@@ -31,7 +32,10 @@ pub struct NodeFacts {
 
 impl NodeFacts {
     pub fn new(folder_fault: Option<String>) -> Self {
-        Self { folder_fault, ..Self::default() }
+        Self {
+            folder_fault,
+            ..Self::default()
+        }
     }
 
     pub fn devices(&self, probed: &[(String, Access)]) -> Devices {
@@ -40,17 +44,29 @@ impl NodeFacts {
 
     /// What slurmd told the prolog of the step's job.
     pub fn job(&self, step: &Step) -> Option<&Step> {
-        self.job.get_or_init(|| JobFolder::of(step.job, step.uid).load_job()).as_ref()
+        self.job
+            .get_or_init(|| JobFolder::of(step.job, step.uid).load_job())
+            .as_ref()
     }
 
     /// Adds Slurm's configuration, the prolog's snapshot and the cards, as far as the checks need
     /// them, or all of them `for_report`.
-    pub fn complete(&self, facts: &mut Facts, step: Option<&Step>, probed: &[(String, Access)], for_report: bool) {
+    pub fn complete(
+        &self,
+        facts: &mut Facts,
+        step: Option<&Step>,
+        probed: &[(String, Access)],
+        for_report: bool,
+    ) {
         if let Some(step) = step {
             let is_needed = needs_setup(facts);
             if is_needed || for_report {
                 let setup = Fact::from(self.setup.get_or_init(|| slurm::setup(step)).clone());
-                facts.setup = if is_needed { setup } else { setup.if_obtained() };
+                facts.setup = if is_needed {
+                    setup
+                } else {
+                    setup.if_obtained()
+                };
             }
             if facts.allocation() != Some(&Allocation::None) {
                 self.add_snapshot(facts, step, for_report);
@@ -61,19 +77,34 @@ impl NodeFacts {
         }
         let is_needed = needs_cards(facts);
         if facts.cards.known().is_none() && (is_needed || for_report) {
-            let cards = self.cards.get_or_init(|| driver::cards(&facts.devices.addresses, FOR_CARDS));
+            let cards = self
+                .cards
+                .get_or_init(|| driver::cards(&facts.devices.addresses, FOR_CARDS));
             let cards = Fact::from(cards.clone());
-            facts.cards = if is_needed { cards } else { cards.if_obtained() };
+            facts.cards = if is_needed {
+                cards
+            } else {
+                cards.if_obtained()
+            };
         }
     }
 
     fn add_snapshot(&self, facts: &mut Facts, step: &Step, for_report: bool) {
-        let Snapshot { cards, order, mut health, .. } = match self.snapshot.get_or_init(|| snapshot::load(step)) {
+        let Snapshot {
+            cards,
+            order,
+            mut health,
+            ..
+        } = match self.snapshot.get_or_init(|| snapshot::load(step)) {
             Fact::Known(snapshot) => snapshot.clone(),
-            Fact::Unknown { unknown_because } => return facts.health = Fact::unknown(unknown_because),
+            Fact::Unknown { unknown_because } => {
+                return facts.health = Fact::unknown(unknown_because);
+            }
             Fact::NotAsked => {
                 if let Some(fault) = &self.folder_fault {
-                    facts.health = Fact::unknown(format!("the GPUs' health is unknown: the job's folder: {fault}"));
+                    facts.health = Fact::unknown(format!(
+                        "the GPUs' health is unknown: the job's folder: {fault}"
+                    ));
                 }
                 return;
             }
@@ -82,7 +113,10 @@ impl NodeFacts {
             && !gres.ordered
             && !order.is_empty()
         {
-            gres.entries = order.iter().map(|gpu| Entry(vec![devices::probe(&gpu.to_string())])).collect();
+            gres.entries = order
+                .iter()
+                .map(|gpu| Entry(vec![devices::probe(&gpu.to_string())]))
+                .collect();
             gres.ordered = true;
         }
         // What the prolog could not tell it has logged, so only a report repeats it.
@@ -113,9 +147,15 @@ fn take_access_from(probed: &[(String, Access)], setup: &mut Setup) {
 }
 
 fn needs_setup(facts: &Facts) -> bool {
-    let Some(task) = &facts.task else { return false };
+    let Some(task) = &facts.task else {
+        return false;
+    };
     let reachable = facts.devices.reachable().len();
-    if facts.program.known().is_some_and(|program| program.mpi.is_some() || program.needs_cuda.is_some()) {
+    if facts
+        .program
+        .known()
+        .is_some_and(|program| program.mpi.is_some() || program.needs_cuda.is_some())
+    {
         return true;
     }
     if task.allocation == Allocation::None {
@@ -126,7 +166,9 @@ fn needs_setup(facts: &Facts) -> bool {
         Some(Mask::Uuids(_)) => false,
         Some(Mask::Hidden | Mask::Mig) | None => true,
     };
-    let order_is_valid = facts.variable(mask::ORDER).is_none_or(|order| mask::ORDERS.contains(&order));
+    let order_is_valid = facts
+        .variable(mask::ORDER)
+        .is_none_or(|order| mask::ORDERS.contains(&order));
     !(facts.counts_agree() && mask_is_plain && order_is_valid)
 }
 
@@ -141,16 +183,18 @@ fn needs_cards(facts: &Facts) -> bool {
         Some(Mask::Indexes(indexes)) => mask::select(&indexes, reachable).is_empty(),
         None => false,
     };
-    let Some(task) = &facts.task else { return false };
+    let Some(task) = &facts.task else {
+        return false;
+    };
     // Only the order of the cards is in question, and that is the same for every task.
     if facts.mask_is_slurms() && !task.first_on_node {
         return false;
     }
     let has_unlisted = reachable > facts.managed_and_reachable().len();
     match &task.allocation {
-        Allocation::Gpus { task, step_count, .. } => {
-            has_unlisted || reachable > *step_count || (reachable > task.len() && selects_nothing)
-        }
+        Allocation::Gpus {
+            task, step_count, ..
+        } => has_unlisted || reachable > *step_count || (reachable > task.len() && selects_nothing),
         Allocation::Shared | Allocation::None => has_unlisted,
     }
 }

@@ -10,11 +10,19 @@ use std::{
 /// The NUL-separated words of `cmdline` or `environ`.
 pub fn words(pid: u32, file: &str) -> io::Result<Vec<OsString>> {
     let bytes = fs::read(format!("/proc/{pid}/{file}"))?;
-    let words = bytes.strip_suffix(b"\0").unwrap_or(&bytes).split(|byte| *byte == 0);
-    Ok(words.map(|word| OsStr::from_bytes(word).to_owned()).collect())
+    let words = bytes
+        .strip_suffix(b"\0")
+        .unwrap_or(&bytes)
+        .split(|byte| *byte == 0);
+    Ok(words
+        .map(|word| OsStr::from_bytes(word).to_owned())
+        .collect())
 }
 
 /// A field of the text of /proc/PID/status.
 pub fn status_field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).map(str::trim)
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+        .map(str::trim)
 }

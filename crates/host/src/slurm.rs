@@ -2,14 +2,13 @@
 
 use std::{io::ErrorKind, path::Path};
 
-use wire::conf::Conf;
-use wire::step::Step;
+use preflight_core::model::{mpi::Pmi, setup::Setup};
+use wire::{conf::Conf, step::Step};
 
 use crate::gres;
-use preflight_core::model::mpi::Pmi;
-use preflight_core::model::setup::Setup;
 
-/// slurm.conf, and the way to the files beside it. In configless mode they are all in slurmd's cache.
+/// slurm.conf, and the way to the files beside it. In configless mode they are all in slurmd's
+/// cache.
 pub struct Files<'a> {
     path: &'a Path,
     pub slurm: Conf,
@@ -17,18 +16,29 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn read(slurm_conf: &'a Path) -> Result<Self, String> {
-        Ok(Self { path: slurm_conf, slurm: Conf::read(slurm_conf, None).map_err(|error| error.to_string())? })
+        Ok(Self {
+            path: slurm_conf,
+            slurm: Conf::read(slurm_conf, None).map_err(|error| error.to_string())?,
+        })
     }
 
-    /// For a login node that has no files: what `scontrol show config` printed, which has no nodes or partitions.
+    /// For a login node that has no files: what `scontrol show config` printed, which has no nodes
+    /// or partitions.
     pub fn of_controller(slurm_conf: &'a Path, settings: &str) -> Self {
-        let lines = wire::conf::lines(slurm_conf, settings).filter(|line| !line.text.ends_with("= (null)"));
-        Self { path: slurm_conf, slurm: Conf(lines.collect()) }
+        let lines =
+            wire::conf::lines(slurm_conf, settings).filter(|line| !line.text.ends_with("= (null)"));
+        Self {
+            path: slurm_conf,
+            slurm: Conf(lines.collect()),
+        }
     }
 
     /// A file that is not there says nothing.
     pub fn beside(&self, name: &str) -> Result<Conf, String> {
-        match Conf::read(&self.path.with_file_name(name), self.slurm.get("ClusterName")) {
+        match Conf::read(
+            &self.path.with_file_name(name),
+            self.slurm.get("ClusterName"),
+        ) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Conf::default()),
             conf => conf.map_err(|error| error.to_string()),
         }
@@ -37,8 +47,15 @@ impl<'a> Files<'a> {
     /// Whether Slurm is set up to keep each job from the devices that it was not given.
     pub fn confines_devices(&self) -> Result<bool, String> {
         let cgroup = self.beside("cgroup.conf")?;
-        let is_yes = |value: &str| ["yes", "up", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes));
-        Ok(self.slurm.get("TaskPlugin").is_some_and(|plugins| plugins.contains("cgroup"))
+        let is_yes = |value: &str| {
+            ["yes", "up", "true", "1"]
+                .iter()
+                .any(|yes| value.eq_ignore_ascii_case(yes))
+        };
+        Ok(self
+            .slurm
+            .get("TaskPlugin")
+            .is_some_and(|plugins| plugins.contains("cgroup"))
             && cgroup.get("ConstrainDevices").is_some_and(is_yes))
     }
 
@@ -46,8 +63,15 @@ impl<'a> Files<'a> {
         Ok(Setup {
             gres: gres::list(&self.slurm, &self.beside("gres.conf")?, node)?,
             confined: self.confines_devices()?,
-            task_prolog: self.slurm.get("TaskProlog").is_some_and(|program| !program.is_empty()),
-            mpi_default: self.slurm.get("MpiDefault").map(str::to_lowercase).filter(|kind| Pmi::of_type(kind) != Some(Pmi::None)),
+            task_prolog: self
+                .slurm
+                .get("TaskProlog")
+                .is_some_and(|program| !program.is_empty()),
+            mpi_default: self
+                .slurm
+                .get("MpiDefault")
+                .map(str::to_lowercase)
+                .filter(|kind| Pmi::of_type(kind) != Some(Pmi::None)),
         })
     }
 }
@@ -57,5 +81,9 @@ pub fn setup(step: &Step) -> Result<Setup, String> {
 }
 
 pub fn cluster(slurm_conf: &Path) -> Option<String> {
-    Files::read(slurm_conf).ok()?.slurm.get("ClusterName").map(str::to_lowercase)
+    Files::read(slurm_conf)
+        .ok()?
+        .slurm
+        .get("ClusterName")
+        .map(str::to_lowercase)
 }

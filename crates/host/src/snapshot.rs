@@ -17,7 +17,12 @@ const FRESH: Duration = Duration::from_secs(10);
 pub fn epoch() -> String {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let load = fs::metadata("/sys/module/nvidia").map_or(0, |status| status.ino());
-    format!("{} {load} {} {}", boot.trim(), driver::version().unwrap_or_default(), driver::addresses().join(" "))
+    format!(
+        "{} {load} {} {}",
+        boot.trim(),
+        driver::version().unwrap_or_default(),
+        driver::addresses().join(" ")
+    )
 }
 
 pub fn path(step: &Step) -> PathBuf {
@@ -26,15 +31,27 @@ pub fn path(step: &Step) -> PathBuf {
 
 /// `None` if there is none, which is also so for a job without GPUs on this node.
 pub fn age(step: &Step) -> Option<Duration> {
-    Some(path(step).metadata().ok()?.modified().ok()?.elapsed().unwrap_or_default())
+    Some(
+        path(step)
+            .metadata()
+            .ok()?
+            .modified()
+            .ok()?
+            .elapsed()
+            .unwrap_or_default(),
+    )
 }
 
 /// The job's snapshot, unless the node has changed since.
 pub fn load(step: &Step) -> Fact<Snapshot> {
-    let Ok(bytes) = fs::read(path(step)) else { return Fact::NotAsked };
+    let Ok(bytes) = fs::read(path(step)) else {
+        return Fact::NotAsked;
+    };
     // On a full file system the prolog can still leave an empty file.
     let Ok(mut snapshot) = serde_json::from_slice::<Snapshot>(&bytes) else {
-        return Fact::unknown("the GPUs' health is unknown: the prolog could not save what it found");
+        return Fact::unknown(
+            "the GPUs' health is unknown: the prolog could not save what it found",
+        );
     };
     if snapshot.epoch != epoch() {
         return Fact::NotAsked;

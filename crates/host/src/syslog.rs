@@ -2,9 +2,8 @@
 
 use std::{io, os::unix::net::UnixDatagram, time::Duration};
 
-use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
-
 use preflight_core::model::record::Verdict;
+use syslog::{Facility, Formatter3164, Logger, LoggerBackend};
 
 /// The crate's own socket would wait for ever on a syslog that has stopped reading.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -32,5 +31,11 @@ pub fn send(verdict: Verdict, line: &str) -> io::Result<()> {
 /// A plain line about a fault of gpu-preflight's own.
 pub fn trouble(job: Option<u32>, trouble: &str) {
     let job = job.map(|job| format!("job {job} ")).unwrap_or_default();
-    let _ = send(Verdict::Unknown, &format!("check-incomplete: {job}{}", wire::text::printable(trouble, 2000)));
+    let _ = send(
+        Verdict::Unknown,
+        &format!(
+            "check-incomplete: {job}{}",
+            wire::text::printable(trouble, 2000)
+        ),
+    );
 }

@@ -80,7 +80,11 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn report(&self, moment: Moment) -> Report {
-        Report { stage: moment.stage(), gpus: ownership::describe(&self.facts), findings: self.decision.findings.clone() }
+        Report {
+            stage: moment.stage(),
+            gpus: ownership::describe(&self.facts),
+            findings: self.decision.findings.clone(),
+        }
     }
 
     /// Whether it makes sense to call the driver, for `deep`.
@@ -108,7 +112,14 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(step: Step, policy: Policy, node: NodeFacts, ask_nvml: AskNvml) -> Self {
-        Self { step, policy, node, reader: Reader::default(), ask_nvml, examined: None }
+        Self {
+            step,
+            policy,
+            node,
+            reader: Reader::default(),
+            ask_nvml,
+            examined: None,
+        }
     }
 
     pub fn judge(&mut self, subject: &Subject) -> Outcome {
@@ -123,7 +134,12 @@ impl Engine {
             }
             let (repaired, _) = self.gather(subject, &repair.applied_to(subject.environment));
             if let Some(software) = repaired.software.known()
-                && facts.software.known().into_iter().chain(&retrials).all(|old| old.library_path != software.library_path)
+                && facts
+                    .software
+                    .known()
+                    .into_iter()
+                    .chain(&retrials)
+                    .all(|old| old.library_path != software.library_path)
             {
                 retrials.push(software.clone());
             }
@@ -132,7 +148,11 @@ impl Engine {
         // So that saved facts can be decided on in the same way.
         facts.retrials = retrials;
         let environment = changes.applied_to(&decision.repair.applied_to(subject.environment));
-        Outcome { facts, decision, environment }
+        Outcome {
+            facts,
+            decision,
+            environment,
+        }
     }
 
     /// The facts if the subject is started with `outside`, and what its wrappers do to that.
@@ -150,31 +170,51 @@ impl Engine {
         let can_read_files = !(subject.moment == Moment::TaskStart && self.step.container);
         let mut launch: Option<Arc<Launch>> = None;
         if can_read_files && !subject.command.is_empty() {
-            let asks_cuda = facts.allocation() == Some(&Allocation::None) && facts.devices.has_nvidia();
+            let asks_cuda =
+                facts.allocation() == Some(&Allocation::None) && facts.devices.has_nvidia();
             // The rest of the time is for NVML, should the mask need it.
-            let end = Instant::now() + subject.deadline.saturating_duration_since(Instant::now()) * 3 / 4;
+            let end =
+                Instant::now() + subject.deadline.saturating_duration_since(Instant::now()) * 3 / 4;
             match self.reader.launch(&command, &subject.view, asks_cuda, end) {
                 Ok((read, program)) => (launch, facts.program) = (Some(read), program.into()),
                 Err(cause) => facts.program = Fact::unknown(cause),
             }
         }
-        let changes = launch.as_ref().map_or_else(|| Changes::spelt_out_in(subject.command), |it| it.changes.clone());
+        let changes = launch.as_ref().map_or_else(
+            || Changes::spelt_out_in(subject.command),
+            |it| it.changes.clone(),
+        );
         let inside = changes.applied_to(outside);
-        facts.variables = VARIABLES.iter().filter_map(|name| Some(((*name).to_owned(), inside.recordable(name)?))).collect();
+        facts.variables = VARIABLES
+            .iter()
+            .filter_map(|name| Some(((*name).to_owned(), inside.recordable(name)?)))
+            .collect();
         if let Some(program) = facts.program.known_mut() {
             mpi::allow_for_wrappers(program, outside, &inside);
         }
 
-        self.node.complete(&mut facts, step, &subject.observation.devices, subject.for_report);
+        self.node.complete(
+            &mut facts,
+            step,
+            &subject.observation.devices,
+            subject.for_report,
+        );
         facts.around_mpi = self.around_mpi(subject, &facts, &command, &inside);
         self.add_nvmls_word(subject, &mut facts);
         if can_read_files && (facts.has_gpu_to_use() || subject.moment == Moment::Check) {
             let scope = Scope::at(subject.moment);
             facts.software = match (subject.process, launch) {
-                (Some(process), _) => self.reader.software_of_process(process, scope, subject.deadline),
-                (None, Some(launch)) => self.reader.software(&command, Some(launch), scope, subject.deadline),
+                (Some(process), _) => {
+                    self.reader
+                        .software_of_process(process, scope, subject.deadline)
+                }
+                (None, Some(launch)) => {
+                    self.reader
+                        .software(&command, Some(launch), scope, subject.deadline)
+                }
                 (None, None) if subject.moment == Moment::Check && subject.command.is_empty() => {
-                    self.reader.software(&command, None, scope, subject.deadline)
+                    self.reader
+                        .software(&command, None, scope, subject.deadline)
                 }
                 (None, None) => Fact::NotAsked,
             };
@@ -183,13 +223,17 @@ impl Engine {
     }
 
     fn task(&self, step: &Step, subject: &Subject, environment: &Environment) -> Task {
-        let asks_for_report = step.option.as_ref().is_some_and(|option| option.bare || option.deep);
+        let asks_for_report = step
+            .option
+            .as_ref()
+            .is_some_and(|option| option.bare || option.deep);
         let allocation = host::step::allocation(step, environment);
         Task {
             step: step.id,
             tasks: step.tasks,
             first_on_node: subject.first_on_node,
-            job_has_gpus: allocation == Allocation::None && host::step::job_has_gpus(step, self.node.job(step), environment),
+            job_has_gpus: allocation == Allocation::None
+                && host::step::job_has_gpus(step, self.node.job(step), environment),
             allocation,
             slurm_mask: step.mask.clone(),
             // Another step or component of the job may be the one with the GPUs.
@@ -198,35 +242,57 @@ impl Engine {
         }
     }
 
-    fn around_mpi(&mut self, subject: &Subject, facts: &Facts, command: &Command, inside: &Environment) -> Surroundings {
+    fn around_mpi(
+        &mut self,
+        subject: &Subject,
+        facts: &Facts,
+        command: &Command,
+        inside: &Environment,
+    ) -> Surroundings {
         let step = Some(&self.step).filter(|step| step.job != 0);
         let program = facts.program.known();
         let mut around = Surroundings {
-            connection: step.and_then(|step| surroundings::connection(step, subject.moment, inside, subject.observation)),
+            connection: step.and_then(|step| {
+                surroundings::connection(step, subject.moment, inside, subject.observation)
+            }),
             ..Surroundings::default()
         };
         if let Some(mpi) = program.and_then(|program| program.mpi.as_ref()) {
-            if subject.for_report || mpi.under(facts.variable(TYPE).unwrap_or("none")) != Start::Works {
+            if subject.for_report
+                || mpi.under(facts.variable(TYPE).unwrap_or("none")) != Start::Works
+            {
                 around.installed = self.reader.mpi_plugins(step, inside, subject.deadline);
             }
             around.memlock = step.and_then(|_| surroundings::memlock(subject.environment));
         } else if let Some(step) = step {
             let in_terminal = surroundings::is_terminal(subject.environment, subject.observation);
-            around.shell = surroundings::shell(step, subject.moment, subject.command, program, in_terminal);
-            let is_repairable = matches!(around.shell, Some(Shell::Terminal | Shell::Notebook | Shell::Kernel));
-            around.lacks_ssh = is_repairable && !self.reader.has_ssh(command, &subject.view, subject.deadline);
+            around.shell =
+                surroundings::shell(step, subject.moment, subject.command, program, in_terminal);
+            let is_repairable = matches!(
+                around.shell,
+                Some(Shell::Terminal | Shell::Notebook | Shell::Kernel)
+            );
+            around.lacks_ssh = is_repairable
+                && !self
+                    .reader
+                    .has_ssh(command, &subject.view, subject.deadline);
         }
         around
     }
 
-    /// NVML is slow, so only `check` always asks it. The others ask when a mask depends on which cards
-    /// CUDA counts, since one may have died, or been mended, since the prolog.
+    /// NVML is slow, so only `check` always asks it. The others ask when a mask depends on which
+    /// cards CUDA counts, since one may have died, or been mended, since the prolog.
     fn add_nvmls_word(&mut self, subject: &Subject, facts: &mut Facts) {
         let is_wanted = match subject.moment {
             Moment::Check => ownership::of(facts) != Ownership::NoGpus,
             _ => self.examined.is_some() || checks::mask_needs_standings(facts),
         };
-        let targets: Vec<Target> = facts.reachable_cards().into_iter().flatten().map(Target::of).collect();
+        let targets: Vec<Target> = facts
+            .reachable_cards()
+            .into_iter()
+            .flatten()
+            .map(Target::of)
+            .collect();
         if !is_wanted || targets.is_empty() {
             return;
         }
@@ -235,8 +301,15 @@ impl Engine {
             // Where each task has a cgroup of its own, the others will need the step's other cards.
             let mut targets = targets;
             if subject.moment == Moment::TaskStart {
-                let of_job = facts.health.known().into_iter().flat_map(|health| &health.gpus);
-                let others: Vec<Target> = of_job.map(|gpu| gpu.target.clone()).filter(|it| !targets.contains(it)).collect();
+                let of_job = facts
+                    .health
+                    .known()
+                    .into_iter()
+                    .flat_map(|health| &health.gpus);
+                let others: Vec<Target> = of_job
+                    .map(|gpu| gpu.target.clone())
+                    .filter(|it| !targets.contains(it))
+                    .collect();
                 targets.extend(others);
             }
             (self.ask_nvml)(&targets, limit)

@@ -17,21 +17,32 @@ fn number(bytes: &[u8], at: usize) -> Option<usize> {
 fn current_format(cache: &[u8]) -> Option<&[u8]> {
     let mut start = 0;
     if cache.starts_with(OLD_MAGIC) {
-        start = number(cache, 12)?.checked_mul(OLD_ENTRY)?.checked_add(OLD_HEADER)?.checked_next_multiple_of(8)?;
+        start = number(cache, 12)?
+            .checked_mul(OLD_ENTRY)?
+            .checked_add(OLD_HEADER)?
+            .checked_next_multiple_of(8)?;
     }
     cache.get(start..).filter(|cache| cache.starts_with(MAGIC))
 }
 
-/// The paths that `cache` has for `name`, for every architecture, in its order. A damaged cache has none.
+/// The paths that `cache` has for `name`, for every architecture, in its order. A damaged cache has
+/// none.
 pub fn paths<'a>(cache: &'a [u8], name: &OsStr) -> Vec<&'a Path> {
     let cache = current_format(cache).unwrap_or_default();
     let string = |entry: &[u8], field: usize| {
         let rest = cache.get(number(entry, field)?..)?;
         Some(OsStr::from_bytes(&rest[..memchr::memchr(0, rest)?]))
     };
-    let entries =
-        cache.get(HEADER..).unwrap_or_default().chunks_exact(ENTRY).take(number(cache, MAGIC.len()).unwrap_or(0));
-    entries.filter(|entry| string(entry, 4) == Some(name)).filter_map(|entry| string(entry, 8)).map(Path::new).collect()
+    let entries = cache
+        .get(HEADER..)
+        .unwrap_or_default()
+        .chunks_exact(ENTRY)
+        .take(number(cache, MAGIC.len()).unwrap_or(0));
+    entries
+        .filter(|entry| string(entry, 4) == Some(name))
+        .filter_map(|entry| string(entry, 8))
+        .map(Path::new)
+        .collect()
 }
 
 #[cfg(test)]
@@ -45,12 +56,22 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for format in ["new", "compat"] {
             let file = folder.path().join(format);
-            let ldconfig =
-                |flags: &[&str]| Command::new("/sbin/ldconfig").args(flags).arg("-C").arg(&file).output().unwrap();
+            let ldconfig = |flags: &[&str]| {
+                Command::new("/sbin/ldconfig")
+                    .args(flags)
+                    .arg("-C")
+                    .arg(&file)
+                    .output()
+                    .unwrap()
+            };
             ldconfig(&["-X", "-i", "-c", format]);
             let listing = String::from_utf8(ldconfig(&["-p"]).stdout).unwrap();
-            let listed = listing.lines().filter(|line| line.starts_with("\tlibc.so.6 "));
-            let expected: Vec<&Path> = listed.map(|line| Path::new(line.split_once("=> ").unwrap().1)).collect();
+            let listed = listing
+                .lines()
+                .filter(|line| line.starts_with("\tlibc.so.6 "));
+            let expected: Vec<&Path> = listed
+                .map(|line| Path::new(line.split_once("=> ").unwrap().1))
+                .collect();
 
             let cache = fs::read(&file).unwrap();
             assert!(!expected.is_empty());

@@ -28,19 +28,31 @@ pub enum Members {
 /// In few system calls, since it is done for every process and second.
 fn read(path: impl AsRef<Path>) -> Option<String> {
     let mut bytes = Vec::with_capacity(4096);
-    File::open(path).ok()?.take(1 << 20).read_to_end(&mut bytes).ok()?;
+    File::open(path)
+        .ok()?
+        .take(1 << 20)
+        .read_to_end(&mut bytes)
+        .ok()?;
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn pids_in(path: impl AsRef<Path>) -> Vec<u32> {
-    read(path).unwrap_or_default().split_ascii_whitespace().flat_map(str::parse).collect()
+    read(path)
+        .unwrap_or_default()
+        .split_ascii_whitespace()
+        .flat_map(str::parse)
+        .collect()
 }
 
 impl Members {
     pub fn of_step(step: &Step) -> Self {
         // Any hierarchy that has the step will do.
         match step.cgroup_folders.iter().find(|folder| folder.exists()) {
-            Some(top) => Self::Cgroup { top: top.clone(), lists: Vec::new(), sweeps: 0 },
+            Some(top) => Self::Cgroup {
+                top: top.clone(),
+                lists: Vec::new(),
+                sweeps: 0,
+            },
             // The inspector's parent is slurmstepd, which is the tasks' too.
             None => Self::Family(vec![std::os::unix::process::parent_id()]),
         }
@@ -58,14 +70,18 @@ impl Members {
             Self::Family(known) => {
                 let mut left = std::mem::take(known);
                 while let Some(pid) = left.pop() {
-                    let Some(threads) =
-                        fs::read_dir(format!("/proc/{pid}/task")).ok().filter(|_| !known.contains(&pid))
+                    let Some(threads) = fs::read_dir(format!("/proc/{pid}/task"))
+                        .ok()
+                        .filter(|_| !known.contains(&pid))
                     else {
                         continue;
                     };
                     known.push(pid);
                     left.extend(
-                        threads.flatten().take(MOST_THREADS).flat_map(|thread| pids_in(thread.path().join("children"))),
+                        threads
+                            .flatten()
+                            .take(MOST_THREADS)
+                            .flat_map(|thread| pids_in(thread.path().join("children"))),
                     );
                 }
                 known.clone()
@@ -105,7 +121,15 @@ impl Glance {
     }
 
     pub fn is_fork_of(&self, pid: u32, parent: &Self) -> bool {
-        let flags = || read(format!("/proc/{pid}/stat"))?.rsplit_once(") ")?.1.split(' ').nth(6)?.parse::<u64>().ok();
+        let flags = || {
+            read(format!("/proc/{pid}/stat"))?
+                .rsplit_once(") ")?
+                .1
+                .split(' ')
+                .nth(6)?
+                .parse::<u64>()
+                .ok()
+        };
         self.has_same_code(parent) && flags().is_some_and(|flags| flags & FORKED_WITHOUT_EXEC != 0)
     }
 }

@@ -35,10 +35,15 @@ fn find(table: &'static str, wanted: impl Fn(&str, &str) -> bool) -> Option<(&'s
 
 impl<'a> Options<'a> {
     /// `table` lists `long` or `long,s`, followed by `=` for a value or `?` for an optional one.
-    /// `None` for anything that it does not list, abbreviations included: where the options end is then in doubt.
+    /// `None` for anything that it does not list, abbreviations included: where the options end is
+    /// then in doubt.
     pub fn scan(mut words: &'a [OsString], table: &'static str) -> Option<Self> {
         let mut given = Vec::new();
-        while let Some(word) = words.first().map(|word| word.as_bytes()).filter(|word| matches!(word, [b'-', _, ..])) {
+        while let Some(word) = words
+            .first()
+            .map(|word| word.as_bytes())
+            .filter(|word| matches!(word, [b'-', _, ..]))
+        {
             words = &words[1..];
             let mut note = |(name, value): (&'static str, Value), joined: Option<&'a [u8]>| {
                 let value = match (value, joined) {
@@ -54,12 +59,18 @@ impl<'a> Options<'a> {
             } else if let Some(word) = word.strip_prefix(b"--") {
                 let mut parts = word.splitn(2, |byte| *byte == b'=');
                 let name = parts.next()?;
-                note(find(table, |long, _| long.as_bytes() == name)?, parts.next())?;
+                note(
+                    find(table, |long, _| long.as_bytes() == name)?,
+                    parts.next(),
+                )?;
             } else {
                 for (at, letter) in word.iter().enumerate().skip(1) {
                     let option = find(table, |_, short| short.as_bytes() == [*letter])?;
                     if option.1 != Value::Never {
-                        note(option, Some(&word[at + 1..]).filter(|rest| !rest.is_empty()))?;
+                        note(
+                            option,
+                            Some(&word[at + 1..]).filter(|rest| !rest.is_empty()),
+                        )?;
                         break;
                     }
                     note(option, None)?;
@@ -71,16 +82,23 @@ impl<'a> Options<'a> {
 
     /// The last value of the option, which is empty if it was given without one.
     pub fn get(&self, name: &str) -> Option<&'a OsStr> {
-        self.given.iter().rfind(|(other, _)| *other == name).map(|(_, value)| value.unwrap_or_default())
+        self.given
+            .iter()
+            .rfind(|(other, _)| *other == name)
+            .map(|(_, value)| value.unwrap_or_default())
     }
 
     /// Every value of an option that may be repeated.
     pub fn all(&self, name: &str) -> impl Iterator<Item = &'a OsStr> {
-        self.given.iter().filter(move |(other, _)| *other == name).filter_map(|(_, value)| *value)
+        self.given
+            .iter()
+            .filter(move |(other, _)| *other == name)
+            .filter_map(|(_, value)| *value)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        self.get(name).map(|value| value.to_string_lossy().into_owned())
+        self.get(name)
+            .map(|value| value.to_string_lossy().into_owned())
     }
 }
 
@@ -91,14 +109,23 @@ mod tests {
     fn scan(line: &str) -> Option<(Option<String>, Option<String>, usize)> {
         let words: Vec<OsString> = line.split(' ').map(Into::into).collect();
         let options = Options::scan(&words, "label,l ntasks,n= kill,K? exact")?;
-        Some((options.text("ntasks"), options.text("kill"), options.rest.len()))
+        Some((
+            options.text("ntasks"),
+            options.text("kill"),
+            options.rest.len(),
+        ))
     }
 
     #[test]
     fn every_spelling_of_a_value_is_read() {
-        for line in
-            ["-n2 a -n3", "-n 2 a b", "-ln2 a b", "-ln 2 -- -a b", "--ntasks 2 a b", "-n1 --ntasks=2 --exact - b"]
-        {
+        for line in [
+            "-n2 a -n3",
+            "-n 2 a b",
+            "-ln2 a b",
+            "-ln 2 -- -a b",
+            "--ntasks 2 a b",
+            "-n1 --ntasks=2 --exact - b",
+        ] {
             assert_eq!(scan(line), Some((Some("2".into()), None, 2)), "{line}");
         }
         assert_eq!(scan("-K 1 a"), Some((None, Some(String::new()), 2)));

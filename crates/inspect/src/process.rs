@@ -8,13 +8,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::elf::Elf;
 use host::procfs::words;
-use crate::python;
-use crate::view::View;
-use preflight_core::model::compatibility::is_toolkit_library;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::software::Kind;
+use preflight_core::model::{
+    compatibility::is_toolkit_library, environment::Environment, software::Kind,
+};
+
+use crate::{elf::Elf, python, view::View};
 
 /// What each framework loads from its own folder when it is imported.
 const SIGNS: [(Kind, &str); 7] = [
@@ -24,7 +23,10 @@ const SIGNS: [(Kind, &str); 7] = [
     (Kind::Tensorflow, "/tensorflow_core/python/_pywrap_"),
     (Kind::Jax, "/jaxlib/cpu_feature_guard."),
     (Kind::Cupy, "/cupy/_core/"),
-    (Kind::Onnxruntime, "/onnxruntime/capi/onnxruntime_pybind11_state"),
+    (
+        Kind::Onnxruntime,
+        "/onnxruntime/capi/onnxruntime_pybind11_state",
+    ),
 ];
 
 /// Its paths are in its own terms.
@@ -67,19 +69,26 @@ impl Process {
             if let Some(path) = memchr::memchr(b'/', &line).map(|at| line[at..].trim_ascii_end())
                 && path != last
             {
-                process.note(Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path))));
+                process.note(Path::new(OsStr::from_bytes(
+                    path.strip_suffix(b" (deleted)").unwrap_or(path),
+                )));
                 path.clone_into(&mut last);
             }
             line.clear();
         }
         let identity = |path: &Path| fs::metadata(path).map(|status| (status.dev(), status.ino()));
         let has_own_mounts = fs::read_link(entry("ns/mnt"))? != fs::read_link("/proc/self/ns/mnt")?;
-        process.is_contained = has_own_mounts && identity(&entry("root"))? != identity(Path::new("/"))?;
-        process.view = View::new(has_own_mounts.then(|| entry("root")), fs::read_link(entry("cwd"))?);
+        process.is_contained =
+            has_own_mounts && identity(&entry("root"))? != identity(Path::new("/"))?;
+        process.view = View::new(
+            has_own_mounts.then(|| entry("root")),
+            fs::read_link(entry("cwd"))?,
+        );
         process.executable = fs::read_link(entry("exe"))?;
         process.command = words(pid, "cmdline")?;
         let entries = words(pid, "environ")?;
-        let is_whole = entries == [""] || entries.iter().all(|entry| entry.as_bytes().contains(&b'='));
+        let is_whole =
+            entries == [""] || entries.iter().all(|entry| entry.as_bytes().contains(&b'='));
         process.environment = is_whole.then(|| Environment::new(entries));
         Ok(process)
     }
@@ -98,7 +107,11 @@ impl Process {
         for (kind, sign) in SIGNS {
             found.extend(self.files.iter().find_map(|file| {
                 let (site, _) = file.to_str()?.rsplit_once(sign)?;
-                Some(Loaded { kind, site: site.into(), library: file.clone() })
+                Some(Loaded {
+                    kind,
+                    site: site.into(),
+                    library: file.clone(),
+                })
             }));
         }
         found.dedup_by_key(|loaded| loaded.kind);
@@ -108,25 +121,57 @@ impl Process {
     /// By soname, which a file's own name need not start with.
     pub fn cuda_libraries(&self) -> Vec<(String, PathBuf)> {
         let named = |path: &PathBuf| {
-            let soname = Elf::open_in(&self.view, path).and_then(|elf| elf.linking()).ok().and_then(|link| link.soname);
+            let soname = Elf::open_in(&self.view, path)
+                .and_then(|elf| elf.linking())
+                .ok()
+                .and_then(|link| link.soname);
             let name = soname.as_deref().or(path.file_name()).unwrap_or_default();
             (name.to_string_lossy().into_owned(), path.clone())
         };
-        self.files.iter().filter(|path| is_cuda_library(path)).map(named).collect()
+        self.files
+            .iter()
+            .filter(|path| is_cuda_library(path))
+            .map(named)
+            .collect()
     }
 
     /// It loads TensorFlow to read logs, beside whatever trains.
     pub fn is_tensorboard(&self) -> bool {
-        self.command.iter().take(3).any(|word| Path::new(word).file_stem().is_some_and(|name| name == "tensorboard"))
+        self.command.iter().take(3).any(|word| {
+            Path::new(word)
+                .file_stem()
+                .is_some_and(|name| name == "tensorboard")
+        })
     }
 
     /// The path that it was started by, if it is a Python. A venv shows only in that.
     pub fn interpreter(&self) -> Option<PathBuf> {
-        let name = Path::new(self.command.first().filter(|_| python::is_python(&self.executable))?);
-        let path = self.environment.as_ref().and_then(|environment| environment.get("PATH")).unwrap_or_default();
-        let folders =
-            if name.components().count() > 1 { vec![PathBuf::new()] } else { std::env::split_paths(path).collect() };
-        let is_it = |path: &PathBuf| self.view.real(path).is_ok_and(|real| real == self.executable);
-        Some(folders.iter().map(|folder| folder.join(name)).find(is_it).unwrap_or_else(|| self.executable.clone()))
+        let name = Path::new(
+            self.command
+                .first()
+                .filter(|_| python::is_python(&self.executable))?,
+        );
+        let path = self
+            .environment
+            .as_ref()
+            .and_then(|environment| environment.get("PATH"))
+            .unwrap_or_default();
+        let folders = if name.components().count() > 1 {
+            vec![PathBuf::new()]
+        } else {
+            std::env::split_paths(path).collect()
+        };
+        let is_it = |path: &PathBuf| {
+            self.view
+                .real(path)
+                .is_ok_and(|real| real == self.executable)
+        };
+        Some(
+            folders
+                .iter()
+                .map(|folder| folder.join(name))
+                .find(is_it)
+                .unwrap_or_else(|| self.executable.clone()),
+        )
     }
 }

@@ -13,7 +13,10 @@ use crate::{
 /// `None` if the command is no ELF program. Whether it needs CUDA is asked only with `asks_cuda`.
 pub fn examine(launch: &Launch, asks_cuda: bool) -> Result<Option<Program>, String> {
     let Some(executable) = &launch.executable else {
-        return Ok(launch.doubt.clone().map(|doubt| Program { mpi_gap: Some(doubt), ..Program::default() }));
+        return Ok(launch.doubt.clone().map(|doubt| Program {
+            mpi_gap: Some(doubt),
+            ..Program::default()
+        }));
     };
     let text = |error: io::Error| error.to_string();
     let mut elf = Elf::open_in(&launch.view, executable).map_err(text)?;
@@ -42,14 +45,21 @@ fn needs_cuda(elf: &mut Elf) -> io::Result<Option<String>> {
     if elf.section(".nv_fatbin")?.is_some() {
         return Ok(Some("it carries GPU code".to_owned()));
     }
-    if !elf.linking()?.needed.iter().any(|name| starts_with_any(name, &["libcuda"])) {
+    if !elf
+        .linking()?
+        .needed
+        .iter()
+        .any(|name| starts_with_any(name, &["libcuda"]))
+    {
         return Ok(None);
     }
     let is_cuda_call = |name: &str| {
         let rest = name.strip_prefix("cuda").or(name.strip_prefix("cu"));
         rest.is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_uppercase()))
     };
-    Ok(elf.find_import(is_cuda_call)?.map(|call| format!("it calls {call}")))
+    Ok(elf
+        .find_import(is_cuda_call)?
+        .map(|call| format!("it calls {call}")))
 }
 
 #[cfg(test)]
@@ -62,9 +72,18 @@ mod tests {
         let shop = Workshop::new();
         shop.build("libcuda.so.1", "int cuInit() {} int curl_init() {}", "");
         for (source, expected) in [
-            ("int cuInit(); int main() { cuInit(); }", Some("it calls cuInit")),
-            ("__attribute__((section(\".nv_fatbin\"))) int code = 1; int main() {}", Some("it carries GPU code")),
-            ("__attribute__((weak)) int cuInit(); int main() { if (cuInit) cuInit(); }", None),
+            (
+                "int cuInit(); int main() { cuInit(); }",
+                Some("it calls cuInit"),
+            ),
+            (
+                "__attribute__((section(\".nv_fatbin\"))) int code = 1; int main() {}",
+                Some("it carries GPU code"),
+            ),
+            (
+                "__attribute__((weak)) int cuInit(); int main() { if (cuInit) cuInit(); }",
+                None,
+            ),
             ("int curl_init(); int main() { curl_init(); }", None),
         ] {
             shop.build("main", source, "@/libcuda.so.1");

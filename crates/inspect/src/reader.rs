@@ -1,17 +1,14 @@
 //! Reads a user's files under a deadline, and once for all the tasks that start the same command.
 
 use std::{
-    collections::HashMap,
-    ffi::OsString,
-    hash::Hash,
-    os::unix::ffi::OsStrExt,
-    path::PathBuf,
-    sync::Arc,
-    time::Instant,
+    collections::HashMap, ffi::OsString, hash::Hash, os::unix::ffi::OsStrExt, path::PathBuf,
+    sync::Arc, time::Instant,
 };
 
 use host::{deadline, slurm::Files};
-use preflight_core::model::{environment::Environment, fact::Fact, mpi::Pmi, program::Program, software::Software};
+use preflight_core::model::{
+    environment::Environment, fact::Fact, mpi::Pmi, program::Program, software::Software,
+};
 use wire::step::Step;
 
 use crate::{
@@ -51,16 +48,27 @@ pub struct Command {
 
 impl Command {
     pub fn new(words: &[OsString], environment: &Environment, view: &View) -> Self {
-        let is_shared = |entry: &&OsString| !PER_TASK.iter().any(|start| entry.as_bytes().starts_with(start.as_bytes()));
+        let is_shared = |entry: &&OsString| {
+            !PER_TASK
+                .iter()
+                .any(|start| entry.as_bytes().starts_with(start.as_bytes()))
+        };
         Self {
             words: words.to_vec(),
-            environment: environment.entries().iter().filter(is_shared).cloned().collect(),
+            environment: environment
+                .entries()
+                .iter()
+                .filter(is_shared)
+                .cloned()
+                .collect(),
             working_folder: view.working_folder().to_owned(),
         }
     }
 
     fn name(&self) -> String {
-        self.words.first().map_or("python".to_owned(), |name| name.to_string_lossy().into_owned())
+        self.words.first().map_or("python".to_owned(), |name| {
+            name.to_string_lossy().into_owned()
+        })
     }
 
     fn environment(&self) -> Environment {
@@ -100,31 +108,57 @@ fn before<T: Clone + Send + 'static>(
 }
 
 impl Reader {
-    pub fn launch(&mut self, command: &Command, view: &View, asks_cuda: bool, end: Instant) -> Started {
+    pub fn launch(
+        &mut self,
+        command: &Command,
+        view: &View,
+        asks_cuda: bool,
+        end: Instant,
+    ) -> Started {
         once(&mut self.started, (command.clone(), asks_cuda), || {
-            let (view, words, environment) = (view.afresh(), command.words.clone(), command.environment());
-            before(end, &format!("reading {} and its libraries", command.name()), move || {
-                let launch = Launch::read(&view, &words, &environment);
-                let program = program::examine(&launch, asks_cuda)?;
-                view.vouch_for((Arc::new(launch), program))
-            })
+            let (view, words, environment) =
+                (view.afresh(), command.words.clone(), command.environment());
+            before(
+                end,
+                &format!("reading {} and its libraries", command.name()),
+                move || {
+                    let launch = Launch::read(&view, &words, &environment);
+                    let program = program::examine(&launch, asks_cuda)?;
+                    view.vouch_for((Arc::new(launch), program))
+                },
+            )
         })
     }
 
     /// Without a launch, it is that of the Python which the shell would start.
-    pub fn software(&mut self, command: &Command, launch: Option<Arc<Launch>>, scope: Scope, end: Instant) -> Fact<Software> {
+    pub fn software(
+        &mut self,
+        command: &Command,
+        launch: Option<Arc<Launch>>,
+        scope: Scope,
+        end: Instant,
+    ) -> Fact<Software> {
         // Most commands, such as a batch script's shell, are known by now to have none.
         once(&mut self.software, (command.clone(), scope), || {
             let environment = command.environment();
-            let read = before(end, &format!("reading the software of {}", command.name()), move || match launch {
-                Some(launch) => software::of_launch(&launch, scope),
-                None => software::of_shell(&environment),
-            });
+            let read = before(
+                end,
+                &format!("reading the software of {}", command.name()),
+                move || match launch {
+                    Some(launch) => software::of_launch(&launch, scope),
+                    None => software::of_shell(&environment),
+                },
+            );
             read.map_or_else(Fact::unknown, Fact::from)
         })
     }
 
-    pub fn software_of_process(&self, process: &Process, scope: Scope, end: Instant) -> Fact<Software> {
+    pub fn software_of_process(
+        &self,
+        process: &Process,
+        scope: Scope,
+        end: Instant,
+    ) -> Fact<Software> {
         let what = format!("reading the software of {}", process.executable.display());
         let process = process.clone();
         before(end, &what, move || software::of_process(&process, scope)).into()
@@ -136,24 +170,42 @@ impl Reader {
         once(&mut self.has_ssh, command.clone(), || {
             let (view, environment) = (view.afresh(), command.environment());
             let search = move || {
-                let is_found = |name: &&str| launch::find(&view, name.as_ref(), &environment).is_some();
-                Ok(environment.get("OMPI_MCA_plm_rsh_agent").is_some() || ["ssh", "rsh"].iter().any(is_found))
+                let is_found =
+                    |name: &&str| launch::find(&view, name.as_ref(), &environment).is_some();
+                Ok(environment.get("OMPI_MCA_plm_rsh_agent").is_some()
+                    || ["ssh", "rsh"].iter().any(is_found))
             };
             before(end, "looking for ssh", search).unwrap_or(false)
         })
     }
 
     /// The MPI types whose plugins Slurm has and can load.
-    pub fn mpi_plugins(&mut self, step: Option<&Step>, environment: &Environment, end: Instant) -> Option<Vec<Pmi>> {
+    pub fn mpi_plugins(
+        &mut self,
+        step: Option<&Step>,
+        environment: &Environment,
+        end: Instant,
+    ) -> Option<Vec<Pmi>> {
         let read = || {
-            let conf = step.map_or_else(|| host::step::slurm_conf(environment), |step| step.slurm_conf.clone());
+            let conf = step.map_or_else(
+                || host::step::slurm_conf(environment),
+                |step| step.slurm_conf.clone(),
+            );
             let bin = step.and_then(|step| step.slurm_bin.clone());
             let environment = environment.clone();
             let search = move || {
-                let mut own = bin.iter().flat_map(|bin| [bin.join("srun"), bin.with_file_name("sbin/slurmstepd")]);
+                let mut own = bin
+                    .iter()
+                    .flat_map(|bin| [bin.join("srun"), bin.with_file_name("sbin/slurmstepd")]);
                 let on_path = || launch::find(&View::default(), "srun".as_ref(), &environment);
-                let Some(program) = own.find(|file| file.is_file()).or_else(on_path) else { return Ok(None) };
-                Ok(plugins::installed(&Files::read(&conf)?, &program, &environment))
+                let Some(program) = own.find(|file| file.is_file()).or_else(on_path) else {
+                    return Ok(None);
+                };
+                Ok(plugins::installed(
+                    &Files::read(&conf)?,
+                    &program,
+                    &environment,
+                ))
             };
             before(end, "reading Slurm's plugins", search).ok()?
         };

@@ -40,7 +40,11 @@ pub fn part() -> io::Result<()> {
     let (srun, request): (_, SelectMpi) = Stream::to_parent().map_err(io::Error::other)?;
     let environment = Environment::new(Text::words(request.environment));
     let command = Text::words(request.command);
-    srun.answer(&answer(&request.step, command.get(1..).unwrap_or_default(), &environment));
+    srun.answer(&answer(
+        &request.step,
+        command.get(1..).unwrap_or_default(),
+        &environment,
+    ));
     Ok(())
 }
 
@@ -53,7 +57,9 @@ fn answer(site: &Step, words: &[OsString], environment: &Environment) -> Verdict
         Some(Choice::Replaced { new, .. }) if Some(new) == inherited.as_deref()
     );
     let srun = Srun::parse(words, environment);
-    let mut chosen = srun.as_ref().map_or_else(|| srun::likely_type(words), Srun::mpi);
+    let mut chosen = srun
+        .as_ref()
+        .map_or_else(|| srun::likely_type(words), Srun::mpi);
     if chosen.is_none() && !is_ours {
         chosen.clone_from(&inherited);
     }
@@ -61,15 +67,34 @@ fn answer(site: &Step, words: &[OsString], environment: &Environment) -> Verdict
     let mut verdict = Verdict::default();
     if chosen.as_deref().and_then(Pmi::of_type) == Some(Pmi::None) {
         if may_be_checked(site, srun.as_ref()) {
-            verdict.edits.push((CHOICE.to_owned(), Some(Choice::NoneOnPurpose.to_string())));
+            verdict
+                .edits
+                .push((CHOICE.to_owned(), Some(Choice::NoneOnPurpose.to_string())));
         }
     } else if chosen.is_none()
-        && let Some(Replacement { fault, old, new }) = srun.and_then(|srun| select(&srun, site, inherited))
+        && let Some(Replacement { fault, old, new }) =
+            srun.and_then(|srun| select(&srun, site, inherited))
     {
         let new = new.to_string();
-        let line = format!("gpu-preflight: fixed[{}] in srun: chose --mpi={new}, because {}", fault.code, fault.message);
-        verdict.messages.push(Notice { key: fault.key(), per_job: false, text: printable(&line, 1000) + "\n" });
-        verdict.edits.push((CHOICE.to_owned(), Some(Choice::Replaced { old: &old, new: &new }.to_string())));
+        let line = format!(
+            "gpu-preflight: fixed[{}] in srun: chose --mpi={new}, because {}",
+            fault.code, fault.message
+        );
+        verdict.messages.push(Notice {
+            key: fault.key(),
+            per_job: false,
+            text: printable(&line, 1000) + "\n",
+        });
+        verdict.edits.push((
+            CHOICE.to_owned(),
+            Some(
+                Choice::Replaced {
+                    old: &old,
+                    new: &new,
+                }
+                .to_string(),
+            ),
+        ));
         verdict.edits.push((TYPE.to_owned(), Some(new)));
     } else if outer_choice.is_some() {
         verdict.edits.push((CHOICE.to_owned(), None));
@@ -80,8 +105,11 @@ fn answer(site: &Step, words: &[OsString], environment: &Environment) -> Verdict
 fn may_be_checked(site: &Step, srun: Option<&Srun>) -> bool {
     let option = srun.and_then(|srun| srun.option().ok()?);
     // A partition may have a mode of its own, and only a node knows which the job gets.
-    host::config::policy_for(&Step { option, ..site.clone() })
-        .is_ok_and(|policy| policy.mode != Mode::Off || !policy.config.partitions.is_empty())
+    host::config::policy_for(&Step {
+        option,
+        ..site.clone()
+    })
+    .is_ok_and(|policy| policy.mode != Mode::Off || !policy.config.partitions.is_empty())
 }
 
 /// The cheapest questions come first.
@@ -96,35 +124,65 @@ fn select(srun: &Srun, site: &Step, inherited: Option<String>) -> Option<Replace
     if srun.may_be_filtered(&files) || srun.may_send_other_than(&command[0], &files) {
         return None;
     }
-    let old = inherited.or(files.slurm.get("MpiDefault").map(str::to_lowercase)).unwrap_or("none".to_owned());
+    let old = inherited
+        .or(files.slurm.get("MpiDefault").map(str::to_lowercase))
+        .unwrap_or("none".to_owned());
     let fault = pmi::fault(&mpi, &old, srun.fewest_tasks())?;
 
     let config = host::config::load(site.config.as_deref(), &site.slurm_conf).ok()?;
     let option = srun.option().ok()?;
     let repairs = |step: Step| {
-        let policy = Policy::new(config.clone(), Some(&Step { option: option.clone(), ..step }));
+        let policy = Policy::new(
+            config.clone(),
+            Some(&Step {
+                option: option.clone(),
+                ..step
+            }),
+        );
         policy.repairs(&fault) && policy.severity(fault.code).is_some()
     };
     let may_repair = match srun.partitions(&files) {
-        Some(names) => names.into_iter().all(|name| repairs(Step { partition: Some(name), ..site.clone() })),
-        None => repairs(Step { site_mode: site.site_mode.or(Some(policy::mildest_mode(&config))), ..site.clone() }),
+        Some(names) => names.into_iter().all(|name| {
+            repairs(Step {
+                partition: Some(name),
+                ..site.clone()
+            })
+        }),
+        None => repairs(Step {
+            site_mode: site.site_mode.or(Some(policy::mildest_mode(&config))),
+            ..site.clone()
+        }),
     };
     if !may_repair {
         return None;
     }
-    let installed = mpi::plugins::installed(&files, &site.slurm_bin.as_ref()?.join("srun"), srun.environment)?;
+    let installed = mpi::plugins::installed(
+        &files,
+        &site.slurm_bin.as_ref()?.join("srun"),
+        srun.environment,
+    )?;
     let new = mpi.working().find(|pmi| installed.contains(pmi))?;
     Some(Replacement { fault, old, new })
 }
 
-/// Without a slurm.conf, srun has just fetched its settings from the controller, and has kept no copy that we can read.
+/// Without a slurm.conf, srun has just fetched its settings from the controller, and has kept no
+/// copy that we can read.
 fn settings<'a>(site: &'a Step, environment: &Environment) -> Option<Files<'a>> {
     if site.slurm_conf.exists() {
         return Files::read(&site.slurm_conf).ok();
     }
-    let scontrol = Program::new(site.slurm_bin.as_ref()?.join("scontrol"), &["show", "config"]);
-    let printed = scontrol.variables(environment.entries()).output(DEFAULT_TIMEOUT).ok()?;
-    Some(Files::of_controller(&site.slurm_conf, &String::from_utf8_lossy(&printed)))
+    let scontrol = Program::new(
+        site.slurm_bin.as_ref()?.join("scontrol"),
+        &["show", "config"],
+    );
+    let printed = scontrol
+        .variables(environment.entries())
+        .output(DEFAULT_TIMEOUT)
+        .ok()?;
+    Some(Files::of_controller(
+        &site.slurm_conf,
+        &String::from_utf8_lossy(&printed),
+    ))
 }
 
 /// The MPI that `command` is sure to start by itself, with the step's server.

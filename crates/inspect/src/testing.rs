@@ -40,19 +40,35 @@ impl Workshop {
     }
 
     pub fn launch(&self, line: &str, variables: &str) -> Launch {
-        Launch::read(&View::default(), &self.words(line), &Environment::new(self.words(variables)))
+        Launch::read(
+            &View::default(),
+            &self.words(line),
+            &Environment::new(self.words(variables)),
+        )
     }
 
-    /// Compiles `source`, as a library if `name` holds `.so`. Each library in `flags` becomes a need.
+    /// Compiles `source`, as a library if `name` holds `.so`. Each library in `flags` becomes a
+    /// need.
     pub fn build(&self, name: &str, source: &str, flags: &str) -> PathBuf {
         let source = self.write(&format!("{name}.c"), source);
         let mut cc = Command::new("cc");
-        cc.arg(source).arg("-o").arg(self.path(name)).args(["-w", "-Wl,--no-as-needed,--allow-shlib-undefined"]);
+        cc.arg(source)
+            .arg("-o")
+            .arg(self.path(name))
+            .args(["-w", "-Wl,--no-as-needed,--allow-shlib-undefined"]);
         if name.contains(".so") {
-            cc.args(["-shared", "-fPIC", "-Xlinker", "-soname", "-Xlinker"]).arg(Path::new(name).file_name().unwrap());
+            cc.args(["-shared", "-fPIC", "-Xlinker", "-soname", "-Xlinker"])
+                .arg(Path::new(name).file_name().unwrap());
         }
-        let output = cc.args(self.fill(flags).split_whitespace()).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = cc
+            .args(self.fill(flags).split_whitespace())
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         self.path(name)
     }
 }

@@ -39,7 +39,14 @@ pub struct CheckCommand {
 
 /// That child. A crash or a hang here is harmless to the command.
 pub fn part(ask_nvml: AskNvml) -> io::Result<()> {
-    let (parent, CheckCommand { step, moment, question }) = Stream::to_parent().map_err(io::Error::other)?;
+    let (
+        parent,
+        CheckCommand {
+            step,
+            moment,
+            question,
+        },
+    ) = Stream::to_parent().map_err(io::Error::other)?;
     let policy = match host::config::policy_for(&step) {
         Ok(policy) => policy.at(moment),
         Err(cause) => {
@@ -55,8 +62,15 @@ pub fn part(ask_nvml: AskNvml) -> io::Result<()> {
 /// The view of the task that asks. `top` leads to its root, if that is not ours.
 pub fn view_for(question: &Question, top: Option<PathBuf>) -> View {
     // In a folder that has been removed, no relative path leads anywhere.
-    let folder = question.observation.working_folder.clone().map_or("/dev/null".into(), |folder| folder.0.into());
-    let has_ticket = question.environment.iter().any(|entry| entry.0.as_encoded_bytes().starts_with(b"KRB5CCNAME="));
+    let folder = question
+        .observation
+        .working_folder
+        .clone()
+        .map_or("/dev/null".into(), |folder| folder.0.into());
+    let has_ticket = question
+        .environment
+        .iter()
+        .any(|entry| entry.0.as_encoded_bytes().starts_with(b"KRB5CCNAME="));
     View::new(top, folder).with_other_credentials(has_ticket)
 }
 
@@ -68,8 +82,14 @@ pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: Vie
     let step = &engine.step;
     let first_on_node = question.local_task == 0;
     // After the plugin's check, a TaskProlog can only have changed the mask.
-    let is_second_look = moment == Moment::TaskProlog && JobFolder::of(step.job, step.uid).step_file(step.id).exists();
-    let summarises = engine.policy.reports() && first_on_node && !is_second_look && answers_the_option(step, &environment);
+    let is_second_look = moment == Moment::TaskProlog
+        && JobFolder::of(step.job, step.uid)
+            .step_file(step.id)
+            .exists();
+    let summarises = engine.policy.reports()
+        && first_on_node
+        && !is_second_look
+        && answers_the_option(step, &environment);
     let is_deep = engine.policy.option.deep;
 
     let mut outcome = engine.judge(&Subject {
@@ -89,10 +109,16 @@ pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: Vie
         return Answer::TryCuda(Text::list(outcome.environment.into_entries()));
     }
     let findings = &mut outcome.decision.findings;
-    if outcome.facts.software.known().is_some_and(|software| software.listing) {
-        // A kernel may never import what it has installed. It gets the repairs, and the watcher says
-        // the rest.
-        findings.retain(|finding| finding.applied || finding.code.rule().family != Family::Software);
+    if outcome
+        .facts
+        .software
+        .known()
+        .is_some_and(|software| software.listing)
+    {
+        // A kernel may never import what it has installed. It gets the repairs, and the watcher
+        // says the rest.
+        findings
+            .retain(|finding| finding.applied || finding.code.rule().family != Family::Software);
     }
     if is_second_look {
         findings.retain(|finding| finding.code.rule().family == Family::Mask);
@@ -103,38 +129,75 @@ pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: Vie
 /// A node knows only of its own reports, so the job's option is answered by its batch step, or else
 /// by its first.
 fn answers_the_option(step: &Step, environment: &Environment) -> bool {
-    let is_in_batch_job = environment.get("ENVIRONMENT").is_some_and(|kind| kind == "BATCH");
+    let is_in_batch_job = environment
+        .get("ENVIRONMENT")
+        .is_some_and(|kind| kind == "BATCH");
     let is_answered = step.option_inherited && (step.id != StepId::Srun(0) || is_in_batch_job);
     step.node_index == 0 && !is_answered
 }
 
-fn verdict(Engine { step, policy, .. }: &Engine, moment: Moment, outcome: &Outcome, summarises: bool) -> Verdict {
+fn verdict(
+    Engine { step, policy, .. }: &Engine,
+    moment: Moment,
+    outcome: &Outcome,
+    summarises: bool,
+) -> Verdict {
     let findings = &outcome.decision.findings;
     let mut report = outcome.report(moment);
     // What is true of every batch job on Slurm 26.05 is news only once it is repaired.
-    report.findings.retain(|finding| finding.applied || !finding.needs_opt_in || finding.matters());
-    let stop = findings.iter().any(|finding| policy.stops(finding, moment, step.id));
+    report
+        .findings
+        .retain(|finding| finding.applied || !finding.needs_opt_in || finding.matters());
+    let stop = findings
+        .iter()
+        .any(|finding| policy.stops(finding, moment, step.id));
 
     let mut messages = Vec::new();
     if summarises {
         let record = Record::heading(step, policy.mode).with(report.clone());
-        messages.push(Notice { key: "summary".to_owned(), per_job: true, text: message::summary(&record, &outcome.facts) });
+        messages.push(Notice {
+            key: "summary".to_owned(),
+            per_job: true,
+            text: message::summary(&record, &outcome.facts),
+        });
     }
     for finding in findings {
-        // A TaskProlog can only print to stdout, which is left alone unless the job was bound to fail.
+        // A TaskProlog can only print to stdout, which is left alone unless the job was bound to
+        // fail.
         let may_print = moment != Moment::TaskProlog || finding.severity == Severity::Error;
-        let is_told = may_print && finding.concerns_user() && (policy.mode >= Mode::Warn || policy.reports());
-        if (is_told && !finding.was_repaired_by_srun()) || policy.option.verbose || policy.stops(finding, moment, step.id) {
+        let is_told =
+            may_print && finding.concerns_user() && (policy.mode >= Mode::Warn || policy.reports());
+        if (is_told && !finding.was_repaired_by_srun())
+            || policy.option.verbose
+            || policy.stops(finding, moment, step.id)
+        {
             // The prolog looked once, and what it saw is no news at each later step.
             let per_job = finding.code.rule().family == Family::Node && !stop;
-            messages.push(Notice { key: finding.key(), per_job, text: message::finding(finding, &step.node) });
+            messages.push(Notice {
+                key: finding.key(),
+                per_job,
+                text: message::finding(finding, &step.node),
+            });
         }
     }
     if stop {
-        let text = if matches!(moment, Moment::Run(_)) { message::not_run() } else { message::stopped(&step.node) };
-        messages.push(Notice { key: "stopped".to_owned(), per_job: false, text });
+        let text = if matches!(moment, Moment::Run(_)) {
+            message::not_run()
+        } else {
+            message::stopped(&step.node)
+        };
+        messages.push(Notice {
+            key: "stopped".to_owned(),
+            per_job: false,
+            text,
+        });
     }
-    Verdict { edits: edits_of(&outcome.decision.repair), messages, report: notice_of(report), stop }
+    Verdict {
+        edits: edits_of(&outcome.decision.repair),
+        messages,
+        report: notice_of(report),
+        stop,
+    }
 }
 
 fn edits_of(repair: &Repair) -> Vec<(String, Option<String>)> {
@@ -152,6 +215,15 @@ fn notice_of(report: Report) -> Option<Notice> {
     if !report.is_worth_a_record() {
         return None;
     }
-    let keys: Vec<String> = report.findings.iter().filter(|finding| finding.matters()).map(Finding::key).collect();
-    Some(Notice { key: format!("report {}", keys.join(" ")), per_job: false, text: report.text() })
+    let keys: Vec<String> = report
+        .findings
+        .iter()
+        .filter(|finding| finding.matters())
+        .map(Finding::key)
+        .collect();
+    Some(Notice {
+        key: format!("report {}", keys.join(" ")),
+        per_job: false,
+        text: report.text(),
+    })
 }

@@ -1,7 +1,7 @@
 //! The file system as a task or a process sees it. Every read of a user's file goes through here.
 //!
-//! Most callers take a file that they cannot read for one that is not there. So a view remembers each
-//! read that failed for another reason, and what was concluded through it is then `unknown`.
+//! Most callers take a file that they cannot read for one that is not there. So a view remembers
+//! each read that failed for another reason, and what was concluded through it is then `unknown`.
 
 use std::{
     ffi::OsString,
@@ -32,16 +32,26 @@ pub struct View {
 
 impl View {
     pub fn new(top: Option<PathBuf>, current: PathBuf) -> Self {
-        Self { top, current, ..Self::default() }
+        Self {
+            top,
+            current,
+            ..Self::default()
+        }
     }
 
     pub fn with_other_credentials(self, has_other_credentials: bool) -> Self {
-        Self { has_other_credentials, ..self }
+        Self {
+            has_other_credentials,
+            ..self
+        }
     }
 
     /// The same view, without the doubt of earlier reads.
     pub fn afresh(&self) -> Self {
-        Self { doubt: Arc::default(), ..self.clone() }
+        Self {
+            doubt: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// `conclusion`, unless a read on the way to it has failed.
@@ -93,7 +103,9 @@ impl View {
 
     /// Equal for two paths of one file.
     pub fn identity(&self, path: &Path) -> Option<(u64, u64)> {
-        self.status(path).ok().map(|status| (status.dev(), status.ino()))
+        self.status(path)
+            .ok()
+            .map(|status| (status.dev(), status.ino()))
     }
 
     pub fn open(&self, path: &Path) -> io::Result<File> {
@@ -103,7 +115,9 @@ impl View {
     /// For the system's own small files. Empty if there is none.
     pub fn bytes(&self, path: impl AsRef<Path>) -> Vec<u8> {
         let mut bytes = Vec::new();
-        let read = self.open(path.as_ref()).and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
+        let read = self
+            .open(path.as_ref())
+            .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes));
         if read.is_ok_and(|length| length as u64 == LARGEST_FILE) {
             self.note_doubt(path.as_ref(), &ErrorKind::FileTooLarge.into());
         }
@@ -112,9 +126,16 @@ impl View {
 
     /// `None` if there is no such file. An error names it.
     pub fn text(&self, path: &Path) -> Result<Option<String>, String> {
-        match self.open(path).and_then(|file| self.noted(path, text_of(file, LARGEST_FILE))) {
+        match self
+            .open(path)
+            .and_then(|file| self.noted(path, text_of(file, LARGEST_FILE)))
+        {
             Ok(text) => Ok(Some(text)),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
             Err(error) => Err(format!("{}: {error}", path.display())),
         }
     }
@@ -126,12 +147,19 @@ impl View {
 
     /// What `folder` holds, sorted. Nothing if it cannot be listed.
     pub fn names(&self, folder: &Path) -> Vec<String> {
-        let entries = self.host(folder).and_then(|path| self.noted(folder, fs::read_dir(path)));
+        let entries = self
+            .host(folder)
+            .and_then(|path| self.noted(folder, fs::read_dir(path)));
         let mut names = Vec::new();
         for entry in entries.into_iter().flatten() {
-            let Ok(entry) = self.noted(folder, entry) else { break };
+            let Ok(entry) = self.noted(folder, entry) else {
+                break;
+            };
             if names.len() == MOST_NAMES {
-                self.note_doubt(folder, &io::Error::other(format!("it holds more than {MOST_NAMES} names")));
+                self.note_doubt(
+                    folder,
+                    &io::Error::other(format!("it holds more than {MOST_NAMES} names")),
+                );
                 break;
             }
             names.extend(entry.file_name().into_string());
@@ -159,15 +187,22 @@ impl View {
     }
 
     fn note_doubt(&self, path: &Path, error: &io::Error) {
-        let _ = self.doubt.set(format!("{} was not read: {error}", path.display()));
+        let _ = self
+            .doubt
+            .set(format!("{} was not read: {error}", path.display()));
     }
 }
 
 /// Under /proc/PID/root, the kernel would follow an absolute link on the host.
 fn resolve_inside(top: &Path, path: &Path) -> io::Result<PathBuf> {
     let parts = |path: &Path| -> Vec<OsString> {
-        let named = path.components().filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
-        named.rev().map(|part| part.as_os_str().to_owned()).collect()
+        let named = path
+            .components()
+            .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
+        named
+            .rev()
+            .map(|part| part.as_os_str().to_owned())
+            .collect()
     };
     let mut left = parts(path);
     let mut done = PathBuf::new();
@@ -204,15 +239,27 @@ mod tests {
     fn links_are_followed_inside_the_root_and_never_out_of_it() {
         let shop = Workshop::new();
         shop.write("etc/passwd", "inside");
-        for (link, target) in [("absolute", "/etc/passwd"), ("up", "../../../etc"), ("loop", "/loop")] {
+        for (link, target) in [
+            ("absolute", "/etc/passwd"),
+            ("up", "../../../etc"),
+            ("loop", "/loop"),
+        ] {
             symlink(target, shop.path(link)).unwrap();
         }
         let view = View::new(Some(shop.path("")), "/etc".into());
         for path in ["/absolute", "/up/passwd", "passwd", "/up/../absolute"] {
-            assert_eq!(view.text(Path::new(path)), Ok(Some("inside".to_owned())), "{path}");
+            assert_eq!(
+                view.text(Path::new(path)),
+                Ok(Some("inside".to_owned())),
+                "{path}"
+            );
         }
         assert_eq!(view.text(Path::new("/bin/sh")), Ok(None));
-        assert!(view.text(Path::new("/loop")).unwrap_err().starts_with("/loop: Too many levels"));
+        assert!(
+            view.text(Path::new("/loop"))
+                .unwrap_err()
+                .starts_with("/loop: Too many levels")
+        );
         assert_eq!(view.vouch_for(()), Ok(()));
     }
 
@@ -222,7 +269,11 @@ mod tests {
         let path = shop.write("large", vec![b'#'; LARGEST_FILE as usize + 1]);
         let view = View::default();
         assert_eq!(view.text_or_empty(&path), "");
-        assert!(view.vouch_for(()).unwrap_err().ends_with("large was not read: larger than 4194304 bytes"));
+        assert!(
+            view.vouch_for(())
+                .unwrap_err()
+                .ends_with("large was not read: larger than 4194304 bytes")
+        );
         assert_eq!(view.afresh().vouch_for(()), Ok(()));
     }
 }

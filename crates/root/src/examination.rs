@@ -31,7 +31,10 @@ fn not_asked(error: io::Error) -> String {
 
 impl Examiner {
     pub fn new(limit: Duration) -> Result<Self, String> {
-        Ok(Self { state: NodeState::open().map_err(not_asked)?, limit })
+        Ok(Self {
+            state: NodeState::open().map_err(not_asked)?,
+            limit,
+        })
     }
 
     /// The node's cards as procfs gives them. That can block, so it is read once for each load of
@@ -40,7 +43,13 @@ impl Examiner {
         if let Some((cards, age)) = self.state.read::<Vec<Card>>("cards")
             && (!cards.is_empty() || age < REFRESH)
         {
-            return cards.into_iter().map(|card| Card { standing: Standing::Unknown, ..card }).collect();
+            return cards
+                .into_iter()
+                .map(|card| Card {
+                    standing: Standing::Unknown,
+                    ..card
+                })
+                .collect();
         }
         let cards = driver::cards(&driver::addresses(), FOR_CARDS).unwrap_or_default();
         self.state.write("cards", &cards);
@@ -51,10 +60,14 @@ impl Examiner {
         self.state.is_slow()
     }
 
-    /// For a job, which waits for NVML only if the node is quick, or a card was faulty the last time.
+    /// For a job, which waits for NVML only if the node is quick, or a card was faulty the last
+    /// time.
     pub fn for_job(&self, targets: &[Target]) -> Result<Health, String> {
         let order = self.order(targets);
-        let notes: Vec<(GpuHealth, Duration)> = targets.iter().filter_map(|target| self.state.recall(target)).collect();
+        let notes: Vec<(GpuHealth, Duration)> = targets
+            .iter()
+            .filter_map(|target| self.state.recall(target))
+            .collect();
         if notes.iter().any(|(gpu, _)| gpu.is_faulty()) {
             return self.wait_for(&order, self.limit, self.limit);
         }
@@ -62,29 +75,52 @@ impl Examiner {
             return self.wait_for(&order, self.limit, SLOW);
         }
         let is_fresh = notes.len() == targets.len() && notes.iter().all(|(_, age)| *age < REFRESH);
-        let mut health = Health { gpus: notes.into_iter().map(|(gpu, _)| gpu).collect(), ..Health::default() };
+        let mut health = Health {
+            gpus: notes.into_iter().map(|(gpu, _)| gpu).collect(),
+            ..Health::default()
+        };
         if !is_fresh {
-            let cause = match self.state.lock(Lock::Health, Duration::ZERO, Duration::ZERO).map_err(not_asked)? {
+            let cause = match self
+                .state
+                .lock(Lock::Health, Duration::ZERO, Duration::ZERO)
+                .map_err(not_asked)?
+            {
                 Some(lock) => {
                     nvml::carry_out(&order, Some(lock.as_fd()), TO_START);
                     "NVML is slow on this node"
                 }
                 None => STILL_RUNNING,
             };
-            health.unknown.push(format!("{cause}, so the job did not wait for it"));
+            health
+                .unknown
+                .push(format!("{cause}, so the job did not wait for it"));
         }
         Ok(health)
     }
 
     /// For the node's own sake, however slow it is.
     pub fn for_node(&self, targets: &[Target], limit: Duration) -> Result<Health, String> {
-        self.wait_for(&Order { waits_for_fabric: true, ..self.order(targets) }, limit, limit)
+        self.wait_for(
+            &Order {
+                waits_for_fabric: true,
+                ..self.order(targets)
+            },
+            limit,
+            limit,
+        )
     }
 
     fn order(&self, targets: &[Target]) -> Order {
-        let mut order = Order { keeps_notes: true, ..Order::of(targets) };
+        let mut order = Order {
+            keeps_notes: true,
+            ..Order::of(targets)
+        };
         for target in targets {
-            if self.state.recall(target).is_some_and(|(gpu, age)| gpu.is_stuck_in_fabric() && age < REFRESH) {
+            if self
+                .state
+                .recall(target)
+                .is_some_and(|(gpu, age)| gpu.is_stuck_in_fabric() && age < REFRESH)
+            {
                 order.stuck_in_fabric.push(target.clone());
             }
         }
@@ -92,8 +128,17 @@ impl Examiner {
     }
 
     /// `patience` is with another job's child.
-    fn wait_for(&self, order: &Order, limit: Duration, patience: Duration) -> Result<Health, String> {
-        let lock = self.state.lock(Lock::Health, limit, patience).map_err(not_asked)?.ok_or(STILL_RUNNING)?;
+    fn wait_for(
+        &self,
+        order: &Order,
+        limit: Duration,
+        patience: Duration,
+    ) -> Result<Health, String> {
+        let lock = self
+            .state
+            .lock(Lock::Health, limit, patience)
+            .map_err(not_asked)?
+            .ok_or(STILL_RUNNING)?;
         let (health, has_overrun) = nvml::carry_out(order, Some(lock.as_fd()), limit);
         if has_overrun {
             self.state.remember_pace(Duration::MAX);
@@ -104,12 +149,18 @@ impl Examiner {
 
 /// What decides whether CUDA counts these cards now. A card that does not answer is left out.
 ///
-/// They may be broken, or another job's. So this has a lock of its own, which keeps a card that hangs
-/// from stopping the node's health checks, and it tells nothing of who uses them.
+/// They may be broken, or another job's. So this has a lock of its own, which keeps a card that
+/// hangs from stopping the node's health checks, and it tells nothing of who uses them.
 pub fn for_numbering(gpus: &[GpuId], limit: Duration) -> Health {
-    let Ok(examiner) = Examiner::new(limit) else { return Health::default() };
+    let Ok(examiner) = Examiner::new(limit) else {
+        return Health::default();
+    };
     let cards = examiner.cards();
-    let targets: Vec<Target> = cards.iter().filter(|card| gpus.contains(&card.minor)).map(Target::of).collect();
+    let targets: Vec<Target> = cards
+        .iter()
+        .filter(|card| gpus.contains(&card.minor))
+        .map(Target::of)
+        .collect();
     let Ok(Some(lock)) = examiner.state.lock(Lock::Numbering, limit / 2, limit / 2) else {
         return Health::default();
     };

@@ -1,4 +1,5 @@
-//! The parts that run as root. Nothing here opens a path that a user named, or parses a user's file.
+//! The parts that run as root. Nothing here opens a path that a user named, or parses a user's
+//! file.
 
 mod annotation;
 pub mod controller;

@@ -15,6 +15,9 @@ pub fn write(record: &Record, settings: &Log) {
     if !settings.file.as_os_str().is_empty()
         && let Err(error) = log_file::append(&settings.file, &line, settings.max_bytes)
     {
-        syslog::trouble(record.job, &format!("not recorded in {}: {error}", settings.file.display()));
+        syslog::trouble(
+            record.job,
+            &format!("not recorded in {}: {error}", settings.file.display()),
+        );
     }
 }

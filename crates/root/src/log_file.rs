@@ -36,7 +36,10 @@ pub fn open_locked(path: &Path) -> io::Result<File> {
 /// Adds one whole line or none. A file that would pass `max_bytes` is first renamed to `PATH.1`.
 pub fn append(path: &Path, line: &str, max_bytes: u64) -> io::Result<()> {
     if let Some(folder) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o750).create(folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o750)
+            .create(folder)?;
     }
     let mut file = open_locked(path)?;
     let length = file.metadata()?.len();
@@ -54,7 +57,8 @@ pub fn append(path: &Path, line: &str, max_bytes: u64) -> io::Result<()> {
 /// A full disk leaves no half line for the next one to join.
 fn write_whole(file: &mut File, lines: &[u8]) -> io::Result<()> {
     let length = file.metadata()?.len();
-    file.write_all(lines).inspect_err(|_| drop(file.set_len(length)))
+    file.write_all(lines)
+        .inspect_err(|_| drop(file.set_len(length)))
 }
 
 #[cfg(test)]
@@ -69,12 +73,14 @@ mod tests {
             for writer in 0..8 {
                 let path = &path;
                 scope.spawn(move || {
-                    (0..20).for_each(|line| append(path, &format!("{writer} {line:07}"), 1000).unwrap())
+                    (0..20).for_each(|line| {
+                        append(path, &format!("{writer} {line:07}"), 1000).unwrap()
+                    })
                 });
             }
         });
-        let [new, old] =
-            ["new/records", "new/records.1"].map(|name| fs::read_to_string(folder.path().join(name)).unwrap());
+        let [new, old] = ["new/records", "new/records.1"]
+            .map(|name| fs::read_to_string(folder.path().join(name)).unwrap());
         assert_eq!((old.len(), new.len()), (1000, 600));
     }
 
@@ -83,15 +89,20 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("records");
         let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string();
-        let record = |uid: u32, time: &str| format!(r#"{{"time":"{time}","uid":{uid},"source":"task"}}"#);
+        let record =
+            |uid: u32, time: &str| format!(r#"{{"time":"{time}","uid":{uid},"source":"task"}}"#);
         append(&path, &record(7, &now), 2000).unwrap();
         append(&path, &record(8, "2001-01-01T00:00:00Z"), 2000).unwrap();
         for _ in 0..500 {
             append(&path, &record(9, &now), 2000).unwrap();
         }
-        let kept = fs::read_to_string(&path).unwrap() + &fs::read_to_string(path.with_extension("1")).unwrap();
+        let kept = fs::read_to_string(&path).unwrap()
+            + &fs::read_to_string(path.with_extension("1")).unwrap();
         assert!(kept.len() <= 4000);
-        assert_eq!([r#""uid":7"#, r#""uid":8"#].map(|user| kept.matches(user).count()), [1, 0]);
+        assert_eq!(
+            [r#""uid":7"#, r#""uid":8"#].map(|user| kept.matches(user).count()),
+            [1, 0]
+        );
     }
 
     #[test]

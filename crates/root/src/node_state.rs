@@ -1,4 +1,5 @@
-//! What root remembers of the node's GPUs between jobs. Each note is void once the boot or the driver changes.
+//! What root remembers of the node's GPUs between jobs. Each note is void once the boot or the
+//! driver changes.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -9,14 +10,14 @@ use std::{
     time::Duration,
 };
 
+use host::snapshot;
 use nix::time::{ClockId, clock_gettime};
+use preflight_core::model::health::{GpuHealth, Target};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use wire::state;
-use preflight_core::model::health::{GpuHealth, Target};
 
-use host::snapshot;
-
-/// An examination that takes longer marks the node as slow. With persistence mode it takes milliseconds.
+/// An examination that takes longer marks the node as slow. With persistence mode it takes
+/// milliseconds.
 pub const SLOW: Duration = Duration::from_millis(700);
 
 pub enum Lock {
@@ -38,7 +39,9 @@ struct Note<T> {
 
 /// The time since boot, which no change of the clock moves.
 fn now() -> Duration {
-    clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
+    clock_gettime(ClockId::CLOCK_BOOTTIME)
+        .map(Duration::from)
+        .unwrap_or_default()
 }
 
 impl NodeState {
@@ -46,7 +49,10 @@ impl NodeState {
         let folder = Path::new(state::ROOT).join("node");
         state::make_folder(Path::new(state::ROOT), 0o755)?;
         state::make_folder(&folder, 0o700)?;
-        Ok(Self { folder, epoch: snapshot::epoch() })
+        Ok(Self {
+            folder,
+            epoch: snapshot::epoch(),
+        })
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -61,8 +67,16 @@ impl NodeState {
 
     /// A note that cannot be written only costs a later job its time.
     pub fn write(&self, name: &str, value: impl Serialize) {
-        let note = Note { epoch: self.epoch.clone(), written: now(), value };
-        let _ = state::replace(&self.path(name), &serde_json::to_vec(&note).unwrap_or_default(), 0o600);
+        let note = Note {
+            epoch: self.epoch.clone(),
+            written: now(),
+            value,
+        };
+        let _ = state::replace(
+            &self.path(name),
+            &serde_json::to_vec(&note).unwrap_or_default(),
+            0o600,
+        );
     }
 
     pub fn remember(&self, gpu: &GpuHealth) {
@@ -71,7 +85,8 @@ impl NodeState {
 
     /// The last examination of `target`, and its age.
     pub fn recall(&self, target: &Target) -> Option<(GpuHealth, Duration)> {
-        self.read::<GpuHealth>(&name_of(target)).filter(|(gpu, _)| gpu.target == *target)
+        self.read::<GpuHealth>(&name_of(target))
+            .filter(|(gpu, _)| gpu.target == *target)
     }
 
     pub fn remember_pace(&self, examination: Duration) {
@@ -82,15 +97,27 @@ impl NodeState {
         self.read("slow").is_some_and(|(is_slow, _)| is_slow)
     }
 
-    /// The right to be the node's one NVML child of its kind, for whoever holds the file open. It waits for `limit` at
-    /// most, and not for a holder that has had it for `patience`, so nobody waits for a stuck child twice.
-    pub fn lock(&self, kind: Lock, limit: Duration, patience: Duration) -> io::Result<Option<File>> {
+    /// The right to be the node's one NVML child of its kind, for whoever holds the file open. It
+    /// waits for `limit` at most, and not for a holder that has had it for `patience`, so
+    /// nobody waits for a stuck child twice.
+    pub fn lock(
+        &self,
+        kind: Lock,
+        limit: Duration,
+        patience: Duration,
+    ) -> io::Result<Option<File>> {
         let name = match kind {
             Lock::Health => "lock",
             Lock::Numbering => "lock for numbering",
         };
         let mut options = File::options();
-        let mut file = options.read(true).write(true).create(true).truncate(false).mode(0o600).open(self.path(name))?;
+        let mut file = options
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(self.path(name))?;
         let deadline = now() + limit;
         let mut is_last_try = false;
         loop {
@@ -108,11 +135,15 @@ impl NodeState {
             thread::sleep(Duration::from_millis(2));
             let mut since = [0xff; 8];
             file.read_at(&mut since, 0)?;
-            is_last_try = now() >= deadline.min(Duration::from_millis(u64::from_ne_bytes(since)) + patience);
+            is_last_try =
+                now() >= deadline.min(Duration::from_millis(u64::from_ne_bytes(since)) + patience);
         }
     }
 }
 
 fn name_of(target: &Target) -> String {
-    format!("gpu {}", target.uuid.clone().unwrap_or_else(|| target.name()))
+    format!(
+        "gpu {}",
+        target.uuid.clone().unwrap_or_else(|| target.name())
+    )
 }

@@ -1,10 +1,10 @@
 //! A /dev of its own for a process of root's that is about to load NVIDIA's libraries.
 //!
-//! Those libraries open every GPU that they can. Run by root, they also make each missing node and reset each node's
-//! mode. In a read-only /dev that has only some cards they reach no other, and change nothing on the machine.
+//! Those libraries open every GPU that they can. Run by root, they also make each missing node and
+//! reset each node's mode. In a read-only /dev that has only some cards they reach no other, and
+//! change nothing on the machine.
 #![forbid(unsafe_code)]
 
-use preflight_core::model::devices::GpuId;
 use std::{
     fs::{self, Metadata},
     io,
@@ -12,24 +12,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use host::devices::NVIDIA_MAJOR;
 use nix::{
     mount::{MsFlags, mount},
     sched::{CloneFlags, unshare},
     sys::stat::{Mode, SFlag, makedev, mknod, umask},
 };
-
-use host::devices::NVIDIA_MAJOR;
+use preflight_core::model::devices::GpuId;
 
 const CONTROL_MINOR: u64 = 255;
 const BASIC_NODES: [&str; 4] = ["null", "zero", "random", "urandom"];
-/// NVML makes a node here for each MIG instance that it is asked about, so this folder stays writable.
+/// NVML makes a node here for each MIG instance that it is asked about, so this folder stays
+/// writable.
 const CAPABILITIES: &str = "/dev/nvidia-caps";
 const NO_TEXT: Option<&str> = None;
 
 pub struct PrivateDev(());
 
 impl PrivateDev {
-    /// Gives this process mounts of its own, in which /dev is still the machine's. It must have only one thread.
+    /// Gives this process mounts of its own, in which /dev is still the machine's. It must have
+    /// only one thread.
     pub fn prepare() -> io::Result<Self> {
         unshare(CloneFlags::CLONE_NEWNS)?;
         // Otherwise what is mounted over /dev here would appear on the whole machine.
@@ -48,9 +50,17 @@ impl PrivateDev {
         for (path, status) in shared {
             make_node(&path, status.mode(), status.rdev())?;
         }
-        make_node(Path::new("/dev/nvidiactl"), 0o666, makedev(NVIDIA_MAJOR, CONTROL_MINOR))?;
+        make_node(
+            Path::new("/dev/nvidiactl"),
+            0o666,
+            makedev(NVIDIA_MAJOR, CONTROL_MINOR),
+        )?;
         for minor in minors {
-            make_node(&node_of(*minor), 0o666, makedev(NVIDIA_MAJOR, u64::from(minor.minor())))?;
+            make_node(
+                &node_of(*minor),
+                0o666,
+                makedev(NVIDIA_MAJOR, u64::from(minor.minor())),
+            )?;
         }
         umask(old_umask);
         Ok(())
@@ -71,7 +81,9 @@ pub fn node_of(minor: GpuId) -> PathBuf {
 }
 
 fn is_shared_node(name: &str) -> bool {
-    let is_drivers = name.starts_with("nvidia") && name != "nvidiactl" && GpuId::of_path(&format!("/dev/{name}")).is_none();
+    let is_drivers = name.starts_with("nvidia")
+        && name != "nvidiactl"
+        && GpuId::of_path(&format!("/dev/{name}")).is_none();
     is_drivers || BASIC_NODES.contains(&name)
 }
 
@@ -89,9 +101,20 @@ fn nodes_in(folder: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<(PathBuf, Met
 }
 
 fn mount_empty_folder(path: &str) -> io::Result<()> {
-    Ok(mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::MS_NOSUID, Some("mode=755"))?)
+    Ok(mount(
+        Some("tmpfs"),
+        path,
+        Some("tmpfs"),
+        MsFlags::MS_NOSUID,
+        Some("mode=755"),
+    )?)
 }
 
 fn make_node(path: &Path, mode: u32, device: u64) -> io::Result<()> {
-    Ok(mknod(path, SFlag::S_IFCHR, Mode::from_bits_truncate(mode), device)?)
+    Ok(mknod(
+        path,
+        SFlag::S_IFCHR,
+        Mode::from_bits_truncate(mode),
+        device,
+    )?)
 }

@@ -47,14 +47,24 @@ pub fn from_script(job: Step) {
         return;
     }
     prolog::save_job(&job);
-    let request = ExamineJob { job, by_plugin: false };
-    let cause = match prolog::run(&Program::part(OWN_BINARY, "prolog"), &request, DEFAULT_TIMEOUT) {
+    let request = ExamineJob {
+        job,
+        by_plugin: false,
+    };
+    let cause = match prolog::run(
+        &Program::part(OWN_BINARY, "prolog"),
+        &request,
+        DEFAULT_TIMEOUT,
+    ) {
         Ok(Ok(())) => return,
         Ok(Err(cause)) => cause,
         Err(failure) => format!("the check {failure}"),
     };
     if JobFolder::of(request.job.job, request.job.uid).is_first_to("trouble") {
-        syslog::trouble(Some(request.job.job), &format!("not checked in the prolog: {cause}"));
+        syslog::trouble(
+            Some(request.job.job),
+            &format!("not checked in the prolog: {cause}"),
+        );
     }
 }
 
@@ -69,7 +79,10 @@ pub fn part() -> io::Result<()> {
     Ok(())
 }
 
-fn check(ExamineJob { job, by_plugin }: &ExamineJob, ask_for_time: impl Fn(Duration)) -> Result<(), String> {
+fn check(
+    ExamineJob { job, by_plugin }: &ExamineJob,
+    ask_for_time: impl Fn(Duration),
+) -> Result<(), String> {
     // The job's option has no say in what root does to the node, and the prolog is not told it.
     let policy = host::config::policy_for(job)?;
     if policy.mode == Mode::Off {
@@ -85,7 +98,11 @@ fn check(ExamineJob { job, by_plugin }: &ExamineJob, ask_for_time: impl Fn(Durat
     let epoch = snapshot::epoch();
     let examiner = Examiner::new(limit)?;
     let mut cards = examiner.cards();
-    let targets = numbering.targets(job.gpus.as_deref().unwrap_or_default(), job.mask.as_deref(), &cards);
+    let targets = numbering.targets(
+        job.gpus.as_deref().unwrap_or_default(),
+        job.mask.as_deref(),
+        &cards,
+    );
     if targets.as_ref().is_ok_and(Vec::is_empty) {
         return Ok(());
     }
@@ -93,13 +110,21 @@ fn check(ExamineJob { job, by_plugin }: &ExamineJob, ask_for_time: impl Fn(Durat
     host::cards::complete(&mut cards, &health.gpus);
 
     let is_registering = health.gpus.iter().any(|gpu| gpu.is_registering);
-    let snapshot = Snapshot { epoch, by_plugin: *by_plugin, order: numbering.detected_order(&cards), cards, health };
+    let snapshot = Snapshot {
+        epoch,
+        by_plugin: *by_plugin,
+        order: numbering.detected_order(&cards),
+        cards,
+        health,
+    };
     // Saved before anything that can block. A fault is acted on even if it cannot be.
     let saved = JobFolder::create(job.job, job.uid).and_then(|_| save(job, &snapshot));
     if is_registering {
         // srun gives up on a prolog that takes as long as CUDA waits, so another process waits.
         let follower = Program::part(OWN_BINARY, "fabric").lineage(Lineage::Independent);
-        follower.ask(job, &[], SLACK).map_err(|failure| format!("the follower of the fabric {failure}"))?;
+        follower
+            .ask(job, &[], SLACK)
+            .map_err(|failure| format!("the follower of the fabric {failure}"))?;
     }
     act_on(snapshot, job, &policy, |fault| {
         ask_for_time(FOR_CONTROLLER);
@@ -109,7 +134,12 @@ fn check(ExamineJob { job, by_plugin }: &ExamineJob, ask_for_time: impl Fn(Durat
 }
 
 /// Logs what was found. `take_out` drains where the site asks for that, and says what came of it.
-fn act_on(mut snapshot: Snapshot, job: &Step, policy: &Policy, take_out: impl FnOnce(&Finding) -> String) {
+fn act_on(
+    mut snapshot: Snapshot,
+    job: &Step,
+    policy: &Policy,
+    take_out: impl FnOnce(&Finding) -> String,
+) {
     let mut facts = node::facts_with(snapshot.health.clone());
     let findings = node::findings(&facts, policy);
     if let Some(fault) = node::to_drain_for(&findings, policy) {
@@ -119,18 +149,27 @@ fn act_on(mut snapshot: Snapshot, job: &Step, policy: &Policy, take_out: impl Fn
     }
     // A healthy job's one record comes from its first task.
     if findings.iter().any(Finding::matters) {
-        let heading = Record { step: None, ..host::step::heading(Some(job), policy.mode) };
-        log::write(&node::record(&heading, Stage::Prolog, &facts, policy), &policy.config.log);
+        let heading = Record {
+            step: None,
+            ..host::step::heading(Some(job), policy.mode)
+        };
+        log::write(
+            &node::record(&heading, Stage::Prolog, &facts, policy),
+            &policy.config.log,
+        );
     }
 }
 
-/// The part that waits for registrations that were under way in the prolog, and acts on one that lasts.
+/// The part that waits for registrations that were under way in the prolog, and acts on one that
+/// lasts.
 pub fn follow_fabric() -> Result<(), String> {
     let (_, job): (_, Step) = Stream::to_parent().map_err(|error| error.to_string())?;
     alarm::set(FOLLOWERS_LIFE.as_secs() as u32);
     cgroup::take_out_of_job(Pid::this()).map_err(|error| error.to_string())?;
     let policy = host::config::policy_for(&job)?;
-    let Fact::Known(mut snapshot) = snapshot::load(&job) else { return Ok(()) };
+    let Fact::Known(mut snapshot) = snapshot::load(&job) else {
+        return Ok(());
+    };
     let registering = snapshot.health.gpus.iter().filter(|gpu| gpu.is_registering);
     let targets: Vec<Target> = registering.map(|gpu| gpu.target.clone()).collect();
 
@@ -152,16 +191,21 @@ pub fn follow_fabric() -> Result<(), String> {
     let _ = save(&job, &snapshot);
     if later.gpus.iter().any(|gpu| gpu.fabric.is_some()) {
         // The job is running by now, and a requeue would repeat what it has done.
-        act_on(snapshot, &job, &policy, |fault| match drain::drain(&job, fault) {
-            Ok(()) => "the node is drained, and this job goes on here".to_owned(),
-            Err(cause) => format!("the node could not be drained: {cause}"),
+        act_on(snapshot, &job, &policy, |fault| {
+            match drain::drain(&job, fault) {
+                Ok(()) => "the node is drained, and this job goes on here".to_owned(),
+                Err(cause) => format!("the node could not be drained: {cause}"),
+            }
         });
     }
     Ok(())
 }
 
 fn save(job: &Step, snapshot: &Snapshot) -> io::Result<()> {
-    let for_user = Snapshot { health: snapshot.health.clone().for_user(), ..snapshot.clone() };
+    let for_user = Snapshot {
+        health: snapshot.health.clone().for_user(),
+        ..snapshot.clone()
+    };
     let path = snapshot::path(job);
     let saved = state::replace(&path, &serde_json::to_vec(&for_user)?, 0o644);
     if saved.is_err() {
@@ -181,6 +225,8 @@ fn drain_and_requeue(job: &Step, policy: &Policy, fault: &Finding) -> String {
     }
     match drain::requeue(job) {
         Ok(()) => "the node is drained, and the job was requeued".to_owned(),
-        Err(_) => "the node is drained, and this job could not be requeued, so it goes on here".to_owned(),
+        Err(_) => {
+            "the node is drained, and this job could not be requeued, so it goes on here".to_owned()
+        }
     }
 }

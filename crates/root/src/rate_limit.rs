@@ -41,9 +41,14 @@ pub fn admit(path: &Path, wanted: Annotation) -> io::Result<bool> {
         let is_users = earlier.uid == wanted.uid;
         on_node += usize::from(is_recent);
         by_user += usize::from(is_recent && is_users);
-        for_array += usize::from(is_users && wanted.array.is_some() && earlier.array == wanted.array);
+        for_array +=
+            usize::from(is_users && wanted.array.is_some() && earlier.array == wanted.array);
     }
-    let allowed = if on_node < FOR_NODE_PER_MINUTE { FOR_USER_PER_MINUTE } else { ASSURED_PER_MINUTE };
+    let allowed = if on_node < FOR_NODE_PER_MINUTE {
+        FOR_USER_PER_MINUTE
+    } else {
+        ASSURED_PER_MINUTE
+    };
     if by_user >= allowed || for_array >= FOR_ARRAY {
         return Ok(false);
     }
@@ -61,14 +66,19 @@ mod tests {
     use super::*;
 
     fn granted(folder: &Path, time: u64, uid: u32, array: Option<u32>) -> usize {
-        (0..100).filter(|_| admit(&folder.join("list"), Annotation { time, uid, array }).unwrap()).count()
+        (0..100)
+            .filter(|_| admit(&folder.join("list"), Annotation { time, uid, array }).unwrap())
+            .count()
     }
 
     #[test]
     fn no_two_users_can_use_up_a_thirds() {
         let folder = tempfile::tempdir().unwrap();
         let in_one_minute = [1, 2, 3].map(|uid| granted(folder.path(), 1000, uid, None));
-        assert_eq!(in_one_minute, [FOR_USER_PER_MINUTE, FOR_USER_PER_MINUTE, ASSURED_PER_MINUTE]);
+        assert_eq!(
+            in_one_minute,
+            [FOR_USER_PER_MINUTE, FOR_USER_PER_MINUTE, ASSURED_PER_MINUTE]
+        );
         assert_eq!(granted(folder.path(), 1060, 1, None), FOR_USER_PER_MINUTE);
     }
 
@@ -76,7 +86,10 @@ mod tests {
     fn an_array_is_not_taken_for_an_earlier_one_with_its_id() {
         let folder = tempfile::tempdir().unwrap();
         let of_array = |time, uid| granted(folder.path(), time, uid, Some(7));
-        assert_eq!([of_array(0, 1), of_array(60, 1), of_array(60, 2)], [FOR_ARRAY, 0, FOR_ARRAY]);
+        assert_eq!(
+            [of_array(0, 1), of_array(60, 1), of_array(60, 2)],
+            [FOR_ARRAY, 0, FOR_ARRAY]
+        );
         assert_eq!(of_array(ARRAY_MEMORY, 1), FOR_ARRAY);
     }
 }

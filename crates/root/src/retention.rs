@@ -33,7 +33,9 @@ impl Heading {
 }
 
 fn records_in(path: &Path) -> impl Iterator<Item = (Heading, Vec<u8>)> {
-    let lines = File::open(path).into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+    let lines = File::open(path)
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
     lines.filter_map(|line| Some((serde_json::from_slice(&line).ok()?, line)))
 }
 
@@ -46,11 +48,16 @@ pub fn carried_over(oldest: &Path, newer: &Path, mut room: u64) -> Vec<u8> {
     for (heading, line) in records_in(oldest).chain(records_in(newer)) {
         *bytes_of.entry(heading.owner()).or_default() += line.len() as u64 + 1;
     }
-    let mut owners: Vec<(u64, u32)> = bytes_of.into_iter().map(|(owner, bytes)| (bytes, owner)).collect();
+    let mut owners: Vec<(u64, u32)> = bytes_of
+        .into_iter()
+        .map(|(owner, bytes)| (bytes, owner))
+        .collect();
     owners.sort_unstable();
     let mut spared = Vec::new();
     for (bytes, owner) in owners {
-        let Some(left) = room.checked_sub(bytes) else { break };
+        let Some(left) = room.checked_sub(bytes) else {
+            break;
+        };
         room = left;
         spared.push(owner);
     }

@@ -25,12 +25,18 @@ pub enum Listing {
 
 /// Has `binary` load CUDA under these `NAME=value` entries.
 pub fn list_devices(binary: &Path, environment: &[impl AsRef<OsStr>], limit: Duration) -> Listing {
-    let part = Program::part(binary, "cuda").variables(environment).lineage(Lineage::Shielded);
-    match part.ask(&(), &[], limit).and_then(|mut dialogue| dialogue.receive()) {
+    let part = Program::part(binary, "cuda")
+        .variables(environment)
+        .lineage(Lineage::Shielded);
+    match part
+        .ask(&(), &[], limit)
+        .and_then(|mut dialogue| dialogue.receive())
+    {
         Ok(listing) => listing,
-        Err(Failure::Killed(signal)) if signal != Signal::SIGKILL => {
-            Listing::Refused { status: None, cause: format!("cuInit crashed with {signal}") }
-        }
+        Err(Failure::Killed(signal)) if signal != Signal::SIGKILL => Listing::Refused {
+            status: None,
+            cause: format!("cuInit crashed with {signal}"),
+        },
         Err(failure) => Listing::Unknown(format!("the trial of cuInit {failure}")),
     }
 }

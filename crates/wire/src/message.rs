@@ -105,7 +105,10 @@ pub enum ToRecorder {
     /// From the inspector, which is told whether the job has yet to see the notice with this key.
     IsNewInJob(String),
     /// From the inspector, which is told what NVML says now of the cards with these minors.
-    Examine { minors: Vec<u32>, deadline: Deadline },
+    Examine {
+        minors: Vec<u32>,
+        deadline: Deadline,
+    },
 }
 
 /// From the recorder to the plugin, after the step's last task.
@@ -145,7 +148,9 @@ pub enum PrologProgress {
 pub struct Deadline(Duration);
 
 fn monotonic_now() -> Duration {
-    clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default()
+    clock_gettime(ClockId::CLOCK_MONOTONIC)
+        .map(Duration::from)
+        .unwrap_or_default()
 }
 
 impl Deadline {
@@ -218,7 +223,12 @@ mod tests {
 
     #[test]
     fn any_bytes_survive_the_trip() {
-        let words = Text::list([&b""[..], b"A=\xfe\xff", b"\"\n\\"].map(|bytes| OsString::from_vec(bytes.to_vec())));
-        assert_eq!(decode::<Vec<Text>>(&encode(&words).unwrap()).unwrap(), words);
+        let words = Text::list(
+            [&b""[..], b"A=\xfe\xff", b"\"\n\\"].map(|bytes| OsString::from_vec(bytes.to_vec())),
+        );
+        assert_eq!(
+            decode::<Vec<Text>>(&encode(&words).unwrap()).unwrap(),
+            words
+        );
     }
 }

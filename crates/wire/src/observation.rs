@@ -84,7 +84,11 @@ pub fn probe(path: &str) -> Access {
         Ok(()) => Access::Reachable,
         Err(Errno::EPERM) => Access::DeniedByCgroup,
         Err(_) => match fs::metadata(path) {
-            Ok(status) => Access::DeniedByMode { mode: status.mode() & 0o777, uid: status.uid(), gid: status.gid() },
+            Ok(status) => Access::DeniedByMode {
+                mode: status.mode() & 0o777,
+                uid: status.uid(),
+                gid: status.gid(),
+            },
             Err(_) => Access::Missing,
         },
     }

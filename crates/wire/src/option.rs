@@ -40,7 +40,9 @@ impl FromStr for Mode {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = Self::ALL.into_iter().find(|mode| <&str>::from(*mode) == name);
+        let known = Self::ALL
+            .into_iter()
+            .find(|mode| <&str>::from(*mode) == name);
         known.ok_or_else(|| text::not_one_of("mode", name, &Self::NAMES))
     }
 }
@@ -68,9 +70,13 @@ pub struct JobOption {
 impl JobOption {
     /// `codes` are those that `ignore=` may name.
     pub fn parse(list: &str, codes: &[&str]) -> Result<Self, String> {
-        // Slurm carries a bare option to a job's steps as the word that printf makes of a null pointer.
+        // Slurm carries a bare option to a job's steps as the word that printf makes of a null
+        // pointer.
         if list.is_empty() || list == "(null)" {
-            return Ok(Self { bare: true, ..Self::default() });
+            return Ok(Self {
+                bare: true,
+                ..Self::default()
+            });
         }
         let mut option = Self::default();
         for word in list.split(',').map(str::trim) {
@@ -105,9 +111,19 @@ mod tests {
 
     #[test]
     fn a_list_is_read_whole() {
-        let option = JobOption::parse("strict, verbose,ignore=a,deep,ignore=b", &["a", "b"]).unwrap();
+        let option =
+            JobOption::parse("strict, verbose,ignore=a,deep,ignore=b", &["a", "b"]).unwrap();
         let ignore = vec!["a".to_owned(), "b".to_owned()];
-        assert_eq!(option, JobOption { bare: false, mode: Some(Mode::Strict), verbose: true, deep: true, ignore });
+        assert_eq!(
+            option,
+            JobOption {
+                bare: false,
+                mode: Some(Mode::Strict),
+                verbose: true,
+                deep: true,
+                ignore
+            }
+        );
     }
 
     #[test]
@@ -120,7 +136,11 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         for (list, cause) in [
-            ("strikt", "did you mean `strict`? Valid: off, log, warn, fix, strict, verbose, deep, ignore=CODE"),
+            (
+                "strikt",
+                "did you mean `strict`? Valid: off, log, warn, fix, strict, verbose, deep, \
+                 ignore=CODE",
+            ),
             ("fix,off", "not both `fix` and `off`"),
             ("ignore=", "not a valid finding code"),
             ("fix,", "`` is not a valid value"),

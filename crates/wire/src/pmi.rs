@@ -27,7 +27,13 @@ pub enum Connection {
 }
 
 fn value_in(environment: &[impl AsRef<OsStr>]) -> Option<&str> {
-    environment.iter().find_map(|entry| entry.as_ref().to_str()?.strip_prefix(VARIABLE)?.strip_prefix('='))
+    environment.iter().find_map(|entry| {
+        entry
+            .as_ref()
+            .to_str()?
+            .strip_prefix(VARIABLE)?
+            .strip_prefix('=')
+    })
 }
 
 /// `None` if the variable is not among these `NAME=value` entries.
@@ -63,12 +69,15 @@ pub fn socket_in(environment: &[impl AsRef<OsStr>]) -> Option<OwnedFd> {
 pub fn is_shut_down(socket: &OwnedFd) -> bool {
     let mut watched = [PollFd::new(socket.as_fd(), PollFlags::empty())];
     poll(&mut watched, PollTimeout::ZERO).is_ok()
-        && watched[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+        && watched[0]
+            .revents()
+            .is_some_and(|events| events.contains(PollFlags::POLLHUP))
 }
 
 /// A program that dies before `MPI_Finalize` leaves a socket that looks new, and that Slurm no
-/// longer answers on. So the inspector marks it with an advisory lock, which no MPI looks at and only
-/// the socket's holders can see. The lock lasts until this process closes any copy of the socket.
+/// longer answers on. So the inspector marks it with an advisory lock, which no MPI looks at and
+/// only the socket's holders can see. The lock lasts until this process closes any copy of the
+/// socket.
 pub fn mark_as_used(socket: &OwnedFd) {
     let _ = fcntl(socket, FcntlArg::F_SETLK(&whole_lock()));
 }
@@ -79,7 +88,13 @@ fn is_marked(socket: &OwnedFd) -> bool {
 }
 
 fn whole_lock() -> libc::flock {
-    libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 }
+    libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: 0,
+        l_len: 0,
+        l_pid: 0,
+    }
 }
 
 #[cfg(test)]

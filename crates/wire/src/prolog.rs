@@ -41,7 +41,11 @@ pub fn save_job(job: &Step) {
 }
 
 /// Has `part` examine the job's GPUs. The inner error is the part's own word on why it did not.
-pub fn run(part: &Program, request: &ExamineJob, timeout: Duration) -> Result<Result<(), String>, Failure> {
+pub fn run(
+    part: &Program,
+    request: &ExamineJob,
+    timeout: Duration,
+) -> Result<Result<(), String>, Failure> {
     let mut dialogue = part.ask(request, &[], timeout.min(FOR_FIRST_WORD).max(timeout / 4))?;
     loop {
         match dialogue.receive()? {

@@ -13,14 +13,21 @@ pub const KNOWN: [(u32, (u32, u32)); 8] = [
     (45, (26, 5)),
 ];
 
-/// The version to declare to a Slurm whose `slurm_api_version()` is `host_api`, from a plugin built against the
-/// headers of version `built`. Slurm loads a plugin only if the year and month are its own.
+/// The version to declare to a Slurm whose `slurm_api_version()` is `host_api`, from a plugin built
+/// against the headers of version `built`. Slurm loads a plugin only if the year and month are its
+/// own.
 pub fn declared(built: u32, host_api: Option<u32>) -> u32 {
     let number = |(year, month): (u32, u32)| year << 16 | month << 8;
-    // Headers that are not in the table may belong to a release that kept the API number of one that is.
-    let built_is_known = KNOWN.iter().any(|(_, release)| number(*release) == built & !0xff);
-    let host = KNOWN.iter().find(|(api, _)| Some(*api) == host_api.map(|version| version >> 16));
-    host.filter(|_| built_is_known).map_or(built, |(_, release)| number(*release))
+    // Headers that are not in the table may belong to a release that kept the API number of one
+    // that is.
+    let built_is_known = KNOWN
+        .iter()
+        .any(|(_, release)| number(*release) == built & !0xff);
+    let host = KNOWN
+        .iter()
+        .find(|(api, _)| Some(*api) == host_api.map(|version| version >> 16));
+    host.filter(|_| built_is_known)
+        .map_or(built, |(_, release)| number(*release))
 }
 
 #[cfg(test)]

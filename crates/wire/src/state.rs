@@ -30,7 +30,8 @@ impl JobFolder {
         make_folder(Path::new(ROOT), 0o755)?;
         make_folder(Path::new(JOBS), 0o711)?;
         if make_folder(&folder.0, 0o700)? {
-            // Without ACLs the plugin's checks still work; the job's own commands just see no history.
+            // Without ACLs the plugin's checks still work; the job's own commands just see no
+            // history.
             let _ = let_user_read(&folder.0, uid);
         }
         Ok(folder)
@@ -44,8 +45,8 @@ impl JobFolder {
         self.0.join(name)
     }
 
-    /// True for the first of root's processes that asks with this `key`, which must be a file's name. Where that
-    /// cannot be kept track of, it is true for each.
+    /// True for the first of root's processes that asks with this `key`, which must be a file's
+    /// name. Where that cannot be kept track of, it is true for each.
     pub fn is_first_to(&self, key: &str) -> bool {
         let created = File::create_new(self.file(&format!("done {key}")));
         !created.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
@@ -74,7 +75,8 @@ impl JobFolder {
         serde_json::from_slice(&fs::read(self.step_file(step)).ok()?).ok()
     }
 
-    /// Keeps what slurmd told the prolog. It comes from the job's signed credential, which no step's hook can read.
+    /// Keeps what slurmd told the prolog. It comes from the job's signed credential, which no
+    /// step's hook can read.
     pub fn save_job(&self, job: &Step) -> io::Result<()> {
         replace(&self.file("job"), &serde_json::to_vec(job)?, 0o644)
     }
@@ -85,15 +87,21 @@ impl JobFolder {
     }
 }
 
-/// Removes the folders of jobs in which no step has started or ended for `age`, and none is running.
+/// Removes the folders of jobs in which no step has started or ended for `age`, and none is
+/// running.
 pub fn remove_abandoned(age: Duration) {
     for folder in fs::read_dir(JOBS).into_iter().flatten().flatten() {
         let changed = folder.metadata().and_then(|status| status.modified());
         let is_idle = || {
             let mut files = fs::read_dir(folder.path()).into_iter().flatten().flatten();
-            !files.any(|file| file.path().extension().is_some_and(|extension| extension == "step"))
+            !files.any(|file| {
+                file.path()
+                    .extension()
+                    .is_some_and(|extension| extension == "step")
+            })
         };
-        if changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|idle| idle > age)) && is_idle() {
+        if changed.is_ok_and(|changed| changed.elapsed().is_ok_and(|idle| idle > age)) && is_idle()
+        {
             let _ = fs::remove_dir_all(folder.path());
         }
     }
@@ -120,20 +128,42 @@ pub fn make_folder(path: &Path, mode: u32) -> io::Result<bool> {
     }
 }
 
-/// Sets the ACL `user::rwx,user:UID:r-x,group::---,mask::r-x,other::---`. A group would let others in, and
-/// ownership would let the user write.
+/// Sets the ACL `user::rwx,user:UID:r-x,group::---,mask::r-x,other::---`. A group would let others
+/// in, and ownership would let the user write.
 fn let_user_read(folder: &Path, uid: u32) -> io::Result<()> {
     const NO_ID: u32 = u32::MAX;
-    let entries: [(u16, u16, u32); 5] =
-        [(0x01, 7, NO_ID), (0x02, 5, uid), (0x04, 0, NO_ID), (0x10, 5, NO_ID), (0x20, 0, NO_ID)];
+    let entries: [(u16, u16, u32); 5] = [
+        (0x01, 7, NO_ID),
+        (0x02, 5, uid),
+        (0x04, 0, NO_ID),
+        (0x10, 5, NO_ID),
+        (0x20, 0, NO_ID),
+    ];
     let mut acl = 2_u32.to_le_bytes().to_vec();
     for (tag, rights, id) in entries {
-        acl.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+        acl.extend(
+            [
+                &tag.to_le_bytes()[..],
+                &rights.to_le_bytes(),
+                &id.to_le_bytes(),
+            ]
+            .concat(),
+        );
     }
     let path = CString::new(folder.as_os_str().as_bytes())?;
     // SAFETY: both strings end in NUL, and the length is that of the buffer.
     let result = unsafe {
-        libc::setxattr(path.as_ptr(), c"system.posix_acl_access".as_ptr(), acl.as_ptr().cast(), acl.len(), 0)
+        libc::setxattr(
+            path.as_ptr(),
+            c"system.posix_acl_access".as_ptr(),
+            acl.as_ptr().cast(),
+            acl.len(),
+            0,
+        )
     };
-    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if result == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }

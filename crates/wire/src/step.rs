@@ -27,7 +27,8 @@ impl StepId {
         }
     }
 
-    /// The variable in which Slurm lists this kind of step's GPUs. It leaves the other one as it was inherited.
+    /// The variable in which Slurm lists this kind of step's GPUs. It leaves the other one as it
+    /// was inherited.
     pub fn gpu_variable(self) -> &'static str {
         match self {
             Self::Srun(_) => "SLURM_STEP_GPUS",
@@ -59,7 +60,8 @@ pub enum Origin {
     Unknown,
 }
 
-/// It is also saved in the job's folder, where a newer binary may read it. So a field never changes its meaning.
+/// It is also saved in the job's folder, where a newer binary may read it. So a field never changes
+/// its meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Step {
@@ -74,14 +76,16 @@ pub struct Step {
     pub tasks: u32,
     /// The job id of a heterogeneous job's first component.
     pub leader: Option<u32>,
-    /// As slurmd told the prolog or the batch step. `None` where it told neither: srun's word is the user's.
+    /// As slurmd told the prolog or the batch step. `None` where it told neither: srun's word is
+    /// the user's.
     pub partition: Option<String>,
     /// The name of the job's cgroup, which from Slurm 26.05 need not hold the job's id.
     pub cgroup: Option<String>,
     /// Where Slurm keeps the step's processes. Empty if it uses no cgroups.
     pub cgroup_folders: Vec<PathBuf>,
     pub origin: Origin,
-    /// The step's GPU list and `CUDA_VISIBLE_DEVICES`, from before Slurm rewrites them for each task.
+    /// The step's GPU list and `CUDA_VISIBLE_DEVICES`, from before Slurm rewrites them for each
+    /// task.
     pub gpus: Option<String>,
     pub mask: Option<String>,
     /// The step has shards or an MPS share, and no whole GPUs.

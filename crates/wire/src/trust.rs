@@ -113,8 +113,12 @@ impl Walk {
     pub(crate) fn describe(&self, flaw: Flaw) -> io::Error {
         let here = String::from_utf8_lossy(&self.here[..self.here_length.max(1)]);
         match flaw {
-            Flaw::Owner(uid) => io::Error::other(format!("{here} belongs to uid {uid}, not to root or SlurmUser")),
-            Flaw::Mode(mode) => io::Error::other(format!("{here} has mode {mode:04o}, so others can write it")),
+            Flaw::Owner(uid) => io::Error::other(format!(
+                "{here} belongs to uid {uid}, not to root or SlurmUser"
+            )),
+            Flaw::Mode(mode) => io::Error::other(format!(
+                "{here} has mode {mode:04o}, so others can write it"
+            )),
             Flaw::Errno(number) => {
                 let error = io::Error::from_raw_os_error(number);
                 io::Error::new(error.kind(), format!("{here}: {error}"))
@@ -148,10 +152,15 @@ impl Walk {
 
     fn follow_link(&mut self) -> Result<(), Flaw> {
         let mut target = [0_u8; LONGEST_PATH];
-        let arguments =
-            [libc::AT_FDCWD as usize, self.here.as_ptr() as usize, target.as_mut_ptr() as usize, LONGEST_PATH];
+        let arguments = [
+            libc::AT_FDCWD as usize,
+            self.here.as_ptr() as usize,
+            target.as_mut_ptr() as usize,
+            LONGEST_PATH,
+        ];
         // SAFETY: the path ends in NUL, and the length is that of the buffer.
-        let length = unsafe { syscall::call(libc::SYS_readlinkat, arguments) }.map_err(Flaw::Errno)?;
+        let length =
+            unsafe { syscall::call(libc::SYS_readlinkat, arguments) }.map_err(Flaw::Errno)?;
         if target[0] == b'/' {
             self.end_here_at(0);
         } else {
@@ -172,7 +181,9 @@ impl Walk {
     }
 
     fn go_up(&mut self) {
-        let last_slash = self.here[..self.here_length].iter().rposition(|byte| *byte == b'/');
+        let last_slash = self.here[..self.here_length]
+            .iter()
+            .rposition(|byte| *byte == b'/');
         self.end_here_at(last_slash.unwrap_or(0));
     }
 
@@ -197,15 +208,29 @@ mod tests {
 
     #[test]
     fn an_open_folder_is_named_wherever_it_stands_in_the_path() {
-        for path in ["/tmp/anything", "/usr/../tmp/../bin/sh", "/proc/self/root/tmp"] {
+        for path in [
+            "/tmp/anything",
+            "/usr/../tmp/../bin/sh",
+            "/proc/self/root/tmp",
+        ] {
             let cause = verdict(path).unwrap_err().to_string();
-            assert!(cause == "/tmp has mode 1777, so others can write it" || cause.contains("belongs to"), "{cause}");
+            assert!(
+                cause == "/tmp has mode 1777, so others can write it"
+                    || cause.contains("belongs to"),
+                "{cause}"
+            );
         }
     }
 
     #[test]
     fn a_missing_file_and_an_endless_path_are_told_apart() {
-        assert_eq!(verdict("/etc/no-such/file").unwrap_err().kind(), io::ErrorKind::NotFound);
-        assert_eq!(verdict(&"/a".repeat(3000)).unwrap_err().kind(), io::ErrorKind::InvalidFilename);
+        assert_eq!(
+            verdict("/etc/no-such/file").unwrap_err().kind(),
+            io::ErrorKind::NotFound
+        );
+        assert_eq!(
+            verdict(&"/a".repeat(3000)).unwrap_err().kind(),
+            io::ErrorKind::InvalidFilename
+        );
     }
 }

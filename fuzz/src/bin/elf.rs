@@ -16,6 +16,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
     if let Err(error) = Elf::open(file.path()).and_then(read) {
-        assert!(error.to_string().contains(file.path().to_str().unwrap()), "{error}");
+        assert!(
+            error.to_string().contains(file.path().to_str().unwrap()),
+            "{error}"
+        );
     }
 });

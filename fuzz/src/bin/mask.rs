@@ -7,7 +7,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let positions = match Mask::parse(text) {
         Mask::Indexes(indexes) => mask::select(&indexes, 2),
         Mask::Uuids(entries) => {
-            let found = UuidReader::BOTH.map(|reader| reader.positions(&entries, &["GPU-a1-b", "GPU-a2-c"]));
+            let found = UuidReader::BOTH
+                .map(|reader| reader.positions(&entries, &["GPU-a1-b", "GPU-a2-c"]));
             return assert!(found.concat().iter().all(|at| *at < 2));
         }
         Mask::Hidden | Mask::Mig => return,

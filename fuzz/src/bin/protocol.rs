@@ -1,4 +1,5 @@
-//! Any bytes are a whole message or an error, and a message that is read can be sent again unchanged.
+//! Any bytes are a whole message or an error, and a message that is read can be sent again
+//! unchanged.
 #![no_main]
 
 use wire::{
@@ -16,7 +17,11 @@ macro_rules! survives_as {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let framed = [format!("gpu-preflight/2 {:08}", bytes.len()).as_bytes(), bytes].concat();
+    let framed = [
+        format!("gpu-preflight/2 {:08}", bytes.len()).as_bytes(),
+        bytes,
+    ]
+    .concat();
     for bytes in [bytes, &framed] {
         survives_as!(bytes, Answer, Question, StartStep, ToInspector, ToRecorder);
     }

@@ -22,13 +22,27 @@ pub struct Cluster {
 impl Cluster {
     pub fn start(site: Site) -> Self {
         let mut command = script("cluster");
-        command.arg(staged()).args(site.release.iter().flat_map(|release| ["--slurm", release]));
+        command
+            .arg(staged())
+            .args(site.release.iter().flat_map(|release| ["--slurm", release]));
         command.args(site.driver.iter().flat_map(|branch| ["--driver", branch]));
-        command.arg("--site").arg(site.root()).args(["sh", "-c", "echo $CLUSTER_PID; exec cat"]);
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        command
+            .arg("--site")
+            .arg(site.root())
+            .args(["sh", "-c", "echo $CLUSTER_PID; exec cat"]);
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut pid = String::new();
-        BufReader::new(process.stdout.take().unwrap()).read_line(&mut pid).unwrap();
-        let cluster = Self { process, pid: pid.trim().to_owned() };
+        BufReader::new(process.stdout.take().unwrap())
+            .read_line(&mut pid)
+            .unwrap();
+        let cluster = Self {
+            process,
+            pid: pid.trim().to_owned(),
+        };
         assert!(!cluster.pid.is_empty(), "the cluster did not start");
         cluster
     }
@@ -45,13 +59,21 @@ impl Cluster {
     /// What `commands` print as root on the head node. They must succeed.
     #[track_caller]
     pub fn admin(&self, commands: &str) -> String {
-        self.enter(&[], &format!("set -e; {commands}")).succeeded().stdout.trim_end().to_owned()
+        self.enter(&[], &format!("set -e; {commands}"))
+            .succeeded()
+            .stdout
+            .trim_end()
+            .to_owned()
     }
 
     /// The same on a compute node, outside any job.
     #[track_caller]
     pub fn on(&self, node: &str, commands: &str) -> String {
-        self.try_on(node, &format!("set -e; {commands}")).succeeded().stdout.trim_end().to_owned()
+        self.try_on(node, &format!("set -e; {commands}"))
+            .succeeded()
+            .stdout
+            .trim_end()
+            .to_owned()
     }
 
     /// The same for commands that may fail.
@@ -59,16 +81,23 @@ impl Cluster {
         self.enter(&["on", node], commands)
     }
 
-    /// Runs `commands` as an ordinary user on the head node. The result has no job id, and asking for one is an RPC.
+    /// Runs `commands` as an ordinary user on the head node. The result has no job id, and asking
+    /// for one is an RPC.
     pub fn user(&self, commands: &str) -> Job {
         self.enter(&["as-user", "researcher"], commands)
     }
 
-    /// The same, with the id of the last job that they submitted, once the controller has seen every job end.
+    /// The same, with the id of the last job that they submitted, once the controller has seen
+    /// every job end.
     pub fn job(&self, commands: &str) -> Job {
         let mut job = self.user(commands);
-        self.wait_until("all jobs have ended", || self.admin("squeue --noheader").is_empty());
-        job.id = self.admin("squeue --noheader --states=all --format=%A | sort -n | tail -n 1").parse().unwrap_or(0);
+        self.wait_until("all jobs have ended", || {
+            self.admin("squeue --noheader").is_empty()
+        });
+        job.id = self
+            .admin("squeue --noheader --states=all --format=%A | sort -n | tail -n 1")
+            .parse()
+            .unwrap_or(0);
         job
     }
 
@@ -104,7 +133,9 @@ impl Cluster {
 
     /// What gpu-preflight has sent to syslog on all nodes, once its recorders are done.
     pub fn syslog(&self) -> Vec<String> {
-        self.wait_until("the recorders have ended", || !self.parts().contains("recorder"));
+        self.wait_until("the recorders have ended", || {
+            !self.parts().contains("recorder")
+        });
         // rsyslog keeps the order, so once the mark is written, so is all that came before it.
         let lines = self.admin(
             r#"mark="mark $RANDOM$RANDOM"
@@ -121,39 +152,63 @@ impl Cluster {
     #[track_caller]
     pub fn records(&self, job: &Job) -> Vec<Value> {
         let of_job = |lines: Vec<String>| {
-            let records =
-                lines.iter().filter(|line| line.starts_with('{')).map(|line| serde_json::from_str(line).unwrap());
-            let mut records: Vec<Value> = records.filter(|record: &Value| record["job"] == job.id).collect();
+            let records = lines
+                .iter()
+                .filter(|line| line.starts_with('{'))
+                .map(|line| serde_json::from_str(line).unwrap());
+            let mut records: Vec<Value> = records
+                .filter(|record: &Value| record["job"] == job.id)
+                .collect();
             records.sort_by_key(|record| {
-                (record["node"].to_string(), record["step"].to_string(), record["verdict"] != "ok", record.to_string())
+                (
+                    record["node"].to_string(),
+                    record["step"].to_string(),
+                    record["verdict"] != "ok",
+                    record.to_string(),
+                )
             });
             records
         };
         let in_syslog = of_job(self.syslog());
         let in_files = self.admin("cat /lab/log/*/gpu-preflight/records.jsonl 2>/dev/null || true");
-        assert_eq!(in_syslog, of_job(in_files.lines().map(str::to_owned).collect()));
+        assert_eq!(
+            in_syslog,
+            of_job(in_files.lines().map(str::to_owned).collect())
+        );
         in_syslog
     }
 
     /// The job's AdminComment, or nothing.
     pub fn annotation(&self, job: &Job) -> String {
-        self.admin(&format!("squeue --noheader --states=all --jobs={} --Format=admin_comment:", job.id))
-            .replace("(null)", "")
+        self.admin(&format!(
+            "squeue --noheader --states=all --jobs={} --Format=admin_comment:",
+            job.id
+        ))
+        .replace("(null)", "")
     }
 
     /// How many requests of this type the controller has had.
     pub fn requests(&self, kind: &str) -> u32 {
-        self.admin(&format!(r"sdiag | sed -nE 's/^\s*{kind} .* count: *([0-9]+).*/\1/p'")).parse().unwrap_or(0)
+        self.admin(&format!(
+            r"sdiag | sed -nE 's/^\s*{kind} .* count: *([0-9]+).*/\1/p'"
+        ))
+        .parse()
+        .unwrap_or(0)
     }
 
     /// Debian's Slurm 26.05 lacks pmix.
     pub fn has_mpi_type(&self, kind: &str) -> bool {
-        self.admin("srun --mpi=list 2>&1").split_whitespace().any(|word| word == kind)
+        self.admin("srun --mpi=list 2>&1")
+            .split_whitespace()
+            .any(|word| word == kind)
     }
 
     /// Replaces the faults of gpu01's simulated driver, which docs/testing.md lists.
     pub fn inject(&self, faults: &str) {
-        self.on("gpu01", &format!("cat >/run/driver/state <<END\n{faults}\nEND"));
+        self.on(
+            "gpu01",
+            &format!("cat >/run/driver/state <<END\n{faults}\nEND"),
+        );
     }
 
     /// The minors that root has opened on gpu01 since this was last asked, such as `0 1`.
@@ -172,7 +227,10 @@ impl Cluster {
     /// Asserts that the job succeeded with no message and no annotation.
     #[track_caller]
     pub fn assert_quiet(&self, job: &Job) {
-        assert!(job.status == 0 && !job.stderr.contains("gpu-preflight:"), "{job}");
+        assert!(
+            job.status == 0 && !job.stderr.contains("gpu-preflight:"),
+            "{job}"
+        );
         assert_eq!(self.annotation(job), "", "{job}");
     }
 }
@@ -180,10 +238,14 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         let is_up = !self.pid.is_empty();
-        let reasons =
-            (is_up && !thread::panicking()).then(|| self.enter(&[], "sinfo --noheader --list-reasons").stdout);
+        let reasons = (is_up && !thread::panicking())
+            .then(|| self.enter(&[], "sinfo --noheader --list-reasons").stdout);
         if is_up && thread::panicking() {
-            eprintln!("{}", self.enter(&[], "tail -n 12 /lab/log/*/{slurm*.log,syslog}").stdout);
+            eprintln!(
+                "{}",
+                self.enter(&[], "tail -n 12 /lab/log/*/{slurm*.log,syslog}")
+                    .stdout
+            );
         }
         drop(self.process.stdin.take());
         let _ = self.process.wait();

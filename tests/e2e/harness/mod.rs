@@ -51,7 +51,8 @@ pub fn script(name: &str) -> Command {
 fn stage() -> &'static Result<PathBuf, String> {
     static STAGE: OnceLock<Result<PathBuf, String>> = OnceLock::new();
     STAGE.get_or_init(|| {
-        let stage = env::var_os("GPU_PREFLIGHT_STAGE").ok_or("the cluster tests run through `make test`")?;
+        let stage = env::var_os("GPU_PREFLIGHT_STAGE")
+            .ok_or("the cluster tests run through `make test`")?;
         let trial = script("can-run")
             .stdin(Stdio::null())
             .output()
@@ -75,14 +76,21 @@ pub fn emission_log() -> PathBuf {
 
 pub fn can_run() -> bool {
     let Err(why) = stage() else { return true };
-    assert!(env::var_os("CI").is_none(), "the test cluster cannot run: {why}");
+    assert!(
+        env::var_os("CI").is_none(),
+        "the test cluster cannot run: {why}"
+    );
     skip(why);
     false
 }
 
 pub fn skip(why: &str) {
     // Written directly, since the test runner hides what a passing test prints.
-    let _ = writeln!(io::stderr(), "*** SKIPPED {}: {why} ***", thread::current().name().unwrap_or("a test"));
+    let _ = writeln!(
+        io::stderr(),
+        "*** SKIPPED {}: {why} ***",
+        thread::current().name().unwrap_or("a test")
+    );
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -98,22 +106,51 @@ impl Cgroups {
     }
 }
 
-/// Runs the tests that `filters` pick again, on another Slurm release or cgroup version. `None` is this machine's
-/// Slurm. Gives the runner's last line.
-pub fn run_elsewhere(release: Option<&str>, cgroups: Cgroups, filters: &[&str]) -> Result<String, String> {
+/// Runs the tests that `filters` pick again, on another Slurm release or cgroup version. `None` is
+/// this machine's Slurm. Gives the runner's last line.
+pub fn run_elsewhere(
+    release: Option<&str>,
+    cgroups: Cgroups,
+    filters: &[&str],
+) -> Result<String, String> {
     // Some tests name their own release, and the guest cannot write.
     for release in ["slurm-24.11", "slurm-26.05"] {
-        assert!(script("provision").arg(release).stdout(Stdio::null()).status().unwrap().success());
+        assert!(
+            script("provision")
+                .arg(release)
+                .stdout(Stdio::null())
+                .status()
+                .unwrap()
+                .success()
+        );
     }
     let is_emulated = cgroups.is_emulated();
-    let mut command = if is_emulated { script("guest") } else { Command::new("env") };
-    command.args(["CI=true".to_owned(), format!("GPU_PREFLIGHT_STAGE={}", staged().display())]);
+    let mut command = if is_emulated {
+        script("guest")
+    } else {
+        Command::new("env")
+    };
+    command.args([
+        "CI=true".to_owned(),
+        format!("GPU_PREFLIGHT_STAGE={}", staged().display()),
+    ]);
     command.args(is_emulated.then(|| format!("{}=1", site::EMULATED)));
-    command.args(release.map(|release| format!("GPU_PREFLIGHT_SLURM={release}"))).arg(env::current_exe().unwrap());
-    let output = command.args(is_emulated.then_some("--test-threads=1")).args(filters).output().unwrap();
+    command
+        .args(release.map(|release| format!("GPU_PREFLIGHT_SLURM={release}")))
+        .arg(env::current_exe().unwrap());
+    let output = command
+        .args(is_emulated.then_some("--test-threads=1"))
+        .args(filters)
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     match output.status.success() && !text.contains("running 0 tests") {
-        true => Ok(text.trim_end().lines().last().unwrap_or_default().to_owned()),
+        true => Ok(text
+            .trim_end()
+            .lines()
+            .last()
+            .unwrap_or_default()
+            .to_owned()),
         false => Err(format!(
             "on Slurm {release:?} with cgroups {cgroups:?}:\n{text}{}",
             String::from_utf8_lossy(&output.stderr)

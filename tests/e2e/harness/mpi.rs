@@ -19,6 +19,17 @@ pub fn builds() -> impl Iterator<Item = &'static str> {
 
 /// The folder of a build, which is installed first if need be. It holds `hello` and `module`.
 pub fn installed(name: &str) -> String {
-    assert!(!can_run() || script("../mpi/install").arg(name).status().unwrap().success(), "{name} was not installed");
-    format!("{}/mpi/{name}", env::var("GPU_PREFLIGHT_CACHE").unwrap_or("/var/cache/gpu-preflight-tests".into()))
+    assert!(
+        !can_run()
+            || script("../mpi/install")
+                .arg(name)
+                .status()
+                .unwrap()
+                .success(),
+        "{name} was not installed"
+    );
+    format!(
+        "{}/mpi/{name}",
+        env::var("GPU_PREFLIGHT_CACHE").unwrap_or("/var/cache/gpu-preflight-tests".into())
+    )
 }

@@ -19,7 +19,11 @@ impl Site {
     /// gpu01 and gpu02, each with four GPUs under device cgroups, and the plugin with no config.
     pub fn two_nodes() -> Self {
         let release = env::var("GPU_PREFLIGHT_SLURM").ok();
-        let site = Self { files: tempfile::tempdir().unwrap(), release, driver: None };
+        let site = Self {
+            files: tempfile::tempdir().unwrap(),
+            release,
+            driver: None,
+        };
         site.plugin("optional", "")
     }
 
@@ -29,20 +33,30 @@ impl Site {
     }
 
     pub fn release(self, release: &str) -> Self {
-        Self { release: Some(release.to_owned()), ..self }
+        Self {
+            release: Some(release.to_owned()),
+            ..self
+        }
     }
 
     /// The Slurm whose headers the plugin was built against, whichever release is under test.
     pub fn own_release(self) -> Self {
-        Self { release: None, ..self }
+        Self {
+            release: None,
+            ..self
+        }
     }
 
     /// Another branch of NVIDIA's driver, as tests/driver/provision names it.
     pub fn driver(self, branch: &str) -> Self {
-        Self { driver: Some(branch.to_owned()), ..self }
+        Self {
+            driver: Some(branch.to_owned()),
+            ..self
+        }
     }
 
-    /// A module of a version that no package has, so that the nodes get the doubles of libcuda and NVML.
+    /// A module of a version that no package has, so that the nodes get the doubles of libcuda and
+    /// NVML.
     pub fn doubles(self, version: &str) -> Self {
         self.file("/etc/lab/driver-version", version)
     }
@@ -54,18 +68,29 @@ impl Site {
 
     /// A file that starts with `#!` is executable.
     pub fn file(self, path: &str, text: impl AsRef<[u8]>) -> Self {
-        let (path, text) = (self.files.path().join(path.trim_start_matches('/')), text.as_ref());
+        let (path, text) = (
+            self.files.path().join(path.trim_start_matches('/')),
+            text.as_ref(),
+        );
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         let is_binary = text.starts_with(b"\x7fELF");
         fs::write(&path, [text, if is_binary { b"" } else { b"\n" }].concat()).unwrap();
-        let mode = if is_binary || text.starts_with(b"#!") { 0o755 } else { 0o644 };
+        let mode = if is_binary || text.starts_with(b"#!") {
+            0o755
+        } else {
+            0o644
+        };
         fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
         self
     }
 
     /// gpu01 alone, with `gpus` as load-driver takes them and `gres` as slurm.conf declares them.
     pub fn node(self, gpus: &str, gres: &str) -> Self {
-        let gres = if gres.is_empty() { String::new() } else { format!("Gres={gres}") };
+        let gres = if gres.is_empty() {
+            String::new()
+        } else {
+            format!("Gres={gres}")
+        };
         self.file("/etc/lab/nodes", format!("gpu01 {gpus}")).file(
             "/etc/slurm/nodes.conf",
             format!("GresTypes=gpu,shard\nNodeName=gpu01 CPUs=32 RealMemory=1000 {gres}"),
@@ -76,7 +101,8 @@ impl Site {
         self.file("/etc/slurm/gres.conf", text)
     }
 
-    /// Slurm then leaves `CUDA_VISIBLE_DEVICES` as the submitter had it, which is the simplest way to a wrong mask.
+    /// Slurm then leaves `CUDA_VISIBLE_DEVICES` as the submitter had it, which is the simplest way
+    /// to a wrong mask.
     pub fn keeping_masks(self) -> Self {
         self.gres("Name=gpu File=/dev/nvidia[0-3] Flags=no_gpu_env")
     }
@@ -90,14 +116,16 @@ impl Site {
         self.file("/etc/slurm/site.conf", text)
     }
 
-    /// For tests of the annotation of a job that ends at once. Under emulation, Slurm's commands can take longer than
-    /// the second that a step's end waits for them, so there each task's end is held up. Call it after `slurm`.
+    /// For tests of the annotation of a job that ends at once. Under emulation, Slurm's commands
+    /// can take longer than the second that a step's end waits for them, so there each task's
+    /// end is held up. Call it after `slurm`.
     pub fn with_time_to_annotate(self) -> Self {
         if env::var_os(EMULATED).is_none() {
             return self;
         }
         let lines = fs::read_to_string(self.root().join("etc/slurm/site.conf")).unwrap_or_default();
-        self.file("/etc/slurm/linger", "#!/bin/sh\nsleep 4").slurm(&(lines + "TaskEpilog=/etc/slurm/linger"))
+        self.file("/etc/slurm/linger", "#!/bin/sh\nsleep 4")
+            .slurm(&(lines + "TaskEpilog=/etc/slurm/linger"))
     }
 
     pub fn config(self, text: &str) -> Self {
@@ -106,11 +134,24 @@ impl Site {
 
     /// `how` is `optional` or `required`.
     pub fn plugin(self, how: &str, arguments: &str) -> Self {
-        let patience = if env::var_os(EMULATED).is_some() { "timeout_ms=20000" } else { "" };
-        let words = [how, "/usr/lib/gpu-preflight/libgpu_preflight.so", patience, arguments];
+        let patience = if env::var_os(EMULATED).is_some() {
+            "timeout_ms=20000"
+        } else {
+            ""
+        };
+        let words = [
+            how,
+            "/usr/lib/gpu-preflight/libgpu_preflight.so",
+            patience,
+            arguments,
+        ];
         self.file(
             "/etc/slurm/plugstack.conf",
-            words.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" "),
+            words
+                .into_iter()
+                .filter(|word| !word.is_empty())
+                .collect::<Vec<_>>()
+                .join(" "),
         )
     }
 

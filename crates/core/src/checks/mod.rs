@@ -33,7 +33,10 @@ pub fn run(facts: &Facts) -> Vec<Finding> {
         causes.push(cause.clone());
     }
     let mut findings = Vec::new();
-    for finding in Code::ALL.iter().flat_map(|code| found_by(*code, facts, &ownership)) {
+    for finding in Code::ALL
+        .iter()
+        .flat_map(|code| found_by(*code, facts, &ownership))
+    {
         if finding.code == Code::CheckIncomplete {
             causes.push(finding.message);
         } else {
@@ -48,8 +51,12 @@ pub fn run(facts: &Facts) -> Vec<Finding> {
 
 /// Root's checks, of the driver and the cards alone.
 pub fn of_node(facts: &Facts) -> Vec<Finding> {
-    let codes = Code::ALL.iter().filter(|code| code.rule().family == Family::Node || **code == Code::CheckIncomplete);
-    codes.flat_map(|code| found_by(*code, facts, &Ownership::Outside)).collect()
+    let codes = Code::ALL
+        .iter()
+        .filter(|code| code.rule().family == Family::Node || **code == Code::CheckIncomplete);
+    codes
+        .flat_map(|code| found_by(*code, facts, &Ownership::Outside))
+        .collect()
 }
 
 fn found_by(code: Code, facts: &Facts, ownership: &Ownership) -> Vec<Finding> {
@@ -65,7 +72,8 @@ pub fn mask_needs_standings(facts: &Facts) -> bool {
     let cards = facts.reachable_cards().unwrap_or_default();
     cards.len() > 1
         && cards.iter().any(|card| card.standing == Standing::Unknown)
-        && mask::selection(facts, &ownership::of(facts)).is_some_and(|finding| finding.code != Code::MaskOrder)
+        && mask::selection(facts, &ownership::of(facts))
+            .is_some_and(|finding| finding.code != Code::MaskOrder)
 }
 
 /// "1 GPU", "2 GPUs".

@@ -1,24 +1,26 @@
-//! The state of the driver and the GPUs. Root makes these checks before a job, and its tasks repeat them from the snapshot.
-
-use crate::code::Code;
+//! The state of the driver and the GPUs. Root makes these checks before a job, and its tasks repeat
+//! them from the snapshot.
 
 use super::ownership::Ownership;
-use crate::model::compatibility::numbers;
-use crate::model::devices::Access;
-use crate::model::devices::Standing;
-use crate::model::facts::Allocation;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::health::Driver;
-use crate::model::health::GpuHealth;
-use crate::model::health::Health;
-use crate::model::mask::Mask;
-
+use crate::{
+    code::Code,
+    model::{
+        compatibility::numbers,
+        devices::{Access, Standing},
+        facts::{Allocation, Facts},
+        finding::Finding,
+        health::{Driver, GpuHealth, Health},
+        mask::Mask,
+    },
+};
 
 const HELP: &str = "tell an admin, and submit again with --exclude for this node";
 
 fn health<'a>(facts: &'a Facts, ownership: &Ownership) -> Option<&'a Health> {
-    facts.health.known().filter(|_| *ownership != Ownership::NoGpus)
+    facts
+        .health
+        .known()
+        .filter(|_| *ownership != Ownership::NoGpus)
 }
 
 /// One finding for all the GPUs for which `fault` gives evidence. `what` follows their names.
@@ -35,69 +37,103 @@ fn for_each_gpu(
         let signs = fault(gpu);
         if !signs.is_empty() && !names.contains(&gpu.name()) {
             names.push(gpu.name());
-            let minor = gpu.card.as_ref().map(|card| card.minor).or(gpu.target.minor);
-            is_steps |=
-                !matches!((ownership, minor), (Ownership::Own { step, .. }, Some(minor)) if !step.contains(&minor));
-            let address = gpu.card.as_ref().map(|card| &card.address).or(gpu.target.address.as_ref());
-            let place = address.map(|address| format!(" at {address}")).unwrap_or_default();
+            let minor = gpu
+                .card
+                .as_ref()
+                .map(|card| card.minor)
+                .or(gpu.target.minor);
+            is_steps |= !matches!((ownership, minor), (Ownership::Own { step, .. }, Some(minor)) if !step.contains(&minor));
+            let address = gpu
+                .card
+                .as_ref()
+                .map(|card| &card.address)
+                .or(gpu.target.address.as_ref());
+            let place = address
+                .map(|address| format!(" at {address}"))
+                .unwrap_or_default();
             evidence.push(format!("{}{place}: {}", gpu.name(), signs.join("; ")));
         }
     }
-    let message = format!("{} {}", names.join(", "), what[usize::from(names.len() > 1)]);
+    let message = format!(
+        "{} {}",
+        names.join(", "),
+        what[usize::from(names.len() > 1)]
+    );
     let may_have_cleared = health.is_old && matches!(code, Code::FabricNotReady | Code::GpuBusy);
     let when = may_have_cleared.then_some("that was when the job reached this node");
-    let finding =
-        Finding::new(code, message).evidence(evidence).evidence(when).evidence(&health.consequence).help(HELP);
+    let finding = Finding::new(code, message)
+        .evidence(evidence)
+        .evidence(when)
+        .evidence(&health.consequence)
+        .help(HELP);
     // The snapshot is the job's, and this step may have only its other GPUs.
-    (!names.is_empty()).then_some(Finding { provisional: may_have_cleared || !is_steps, ..finding })
+    (!names.is_empty()).then_some(Finding {
+        provisional: may_have_cleared || !is_steps,
+        ..finding
+    })
 }
 
 pub fn driver(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let health = health(facts, ownership)?;
     let finding = match &health.driver {
         Driver::NoFault => return None,
-        Driver::Missing => {
-            Finding::new(Code::DriverMissing, "NVIDIA's kernel module is not loaded, so no GPU can be used")
-        }
+        Driver::Missing => Finding::new(
+            Code::DriverMissing,
+            "NVIDIA's kernel module is not loaded, so no GPU can be used",
+        ),
         Driver::Mismatch(library) => {
-            let [kernel, library] =
-                [&facts.devices.driver, library].map(|version| version.as_deref().unwrap_or("of another version"));
-            let message = format!("the kernel module is {kernel} and the driver's libraries are {library}");
+            let [kernel, library] = [&facts.devices.driver, library]
+                .map(|version| version.as_deref().unwrap_or("of another version"));
+            let message =
+                format!("the kernel module is {kernel} and the driver's libraries are {library}");
             let finding = Finding::new(Code::DriverMismatch, message)
                 .evidence(["NVML refuses to start, as after an upgrade without a reboot"]);
             if is_older(library, kernel) {
                 finding
             } else {
-                let reprieve = "on a data-centre card CUDA may still start, but nvidia-smi and NCCL will not";
-                Finding { provisional: true, ..finding.evidence([reprieve]) }
+                let reprieve =
+                    "on a data-centre card CUDA may still start, but nvidia-smi and NCCL will not";
+                Finding {
+                    provisional: true,
+                    ..finding.evidence([reprieve])
+                }
             }
         }
     };
     Some(finding.evidence(&health.consequence).help(HELP))
 }
 
-/// A libcuda whose first two numbers are below the module's never starts. False if either text is not a version.
+/// A libcuda whose first two numbers are below the module's never starts. False if either text is
+/// not a version.
 fn is_older(library: &str, kernel: &str) -> bool {
     let release = |version: &str| Some(numbers(version)?.get(..2)?.to_vec());
     matches!((release(library), release(kernel)), (Some(library), Some(kernel)) if library < kernel)
 }
 
-/// Judged from /dev as it is now, since a site's own Prolog often makes this node after ours has run.
+/// Judged from /dev as it is now, since a site's own Prolog often makes this node after ours has
+/// run.
 pub fn uvm(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let devices = &facts.devices;
-    let could_work =
-        devices.control.access == Access::Reachable && matches!(ownership, Ownership::Own { .. } | Ownership::Outside);
-    (could_work && devices.has_nvidia() && devices.uvm.access == Access::Missing && !devices.made_on_demand).then(
-        || {
-            Finding::new(Code::UvmMissing, "there is no /dev/nvidia-uvm, and no setuid nvidia-modprobe to make it")
-                .help("ask an admin to run `nvidia-modprobe -u -c 0`, and to have that done at boot")
-        },
-    )
+    let could_work = devices.control.access == Access::Reachable
+        && matches!(ownership, Ownership::Own { .. } | Ownership::Outside);
+    (could_work
+        && devices.has_nvidia()
+        && devices.uvm.access == Access::Missing
+        && !devices.made_on_demand)
+        .then(|| {
+            Finding::new(
+                Code::UvmMissing,
+                "there is no /dev/nvidia-uvm, and no setuid nvidia-modprobe to make it",
+            )
+            .help("ask an admin to run `nvidia-modprobe -u -c 0`, and to have that done at boot")
+        })
 }
 
 pub fn lost(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let what = ["has fallen off the bus", "have fallen off the bus"];
-    for_each_gpu(facts, ownership, Code::GpuLost, what, |gpu| gpu.lost.iter().cloned().collect())
+    for_each_gpu(facts, ownership, Code::GpuLost, what, |gpu| {
+        gpu.lost.iter().cloned().collect()
+    })
 }
 
 pub fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
@@ -107,18 +143,30 @@ pub fn unhealthy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
         Code::GpuUnhealthy,
         ["needs a reset or a repair", "need a reset or a repair"],
         |gpu| {
-            let errors = (gpu.uncorrected_errors > 0)
-                .then(|| format!("uncorrected ECC errors since the last reset: {}", gpu.uncorrected_errors));
-            let remap = gpu.remap_failed.then(|| "a row of memory could not be remapped".to_owned());
-            let start = gpu.fails_to_start.then(|| "the driver cannot initialise it, so CUDA leaves it out".to_owned());
+            let errors = (gpu.uncorrected_errors > 0).then(|| {
+                format!(
+                    "uncorrected ECC errors since the last reset: {}",
+                    gpu.uncorrected_errors
+                )
+            });
+            let remap = gpu
+                .remap_failed
+                .then(|| "a row of memory could not be remapped".to_owned());
+            let start = gpu
+                .fails_to_start
+                .then(|| "the driver cannot initialise it, so CUDA leaves it out".to_owned());
             let empty = is_empty_mig_card(facts, gpu)
                 .then(|| "it is in MIG mode and has no instance, so CUDA leaves it out".to_owned());
-            [start, empty, errors, remap, gpu.needs_reset.clone()].into_iter().flatten().collect()
+            [start, empty, errors, remap, gpu.needs_reset.clone()]
+                .into_iter()
+                .flatten()
+                .collect()
         },
     )
 }
 
-/// For a card that Slurm hands out whole. Only a job's checks can tell, since they have the node's cards.
+/// For a card that Slurm hands out whole. Only a job's checks can tell, since they have the node's
+/// cards.
 fn is_empty_mig_card(facts: &Facts, gpu: &GpuHealth) -> bool {
     if !gpu.mig || gpu.target.is_instance() || facts.mask() == Some(Mask::Mig) {
         return false;
@@ -128,13 +176,26 @@ fn is_empty_mig_card(facts: &Facts, gpu: &GpuHealth) -> bool {
 }
 
 pub fn fabric(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
-    let what = ["has not been set up by Fabric Manager", "have not been set up by Fabric Manager"];
+    let what = [
+        "has not been set up by Fabric Manager",
+        "have not been set up by Fabric Manager",
+    ];
     let finding = for_each_gpu(facts, ownership, Code::FabricNotReady, what, |gpu| {
-        gpu.fabric.iter().map(|state| format!("its registration {state}")).collect()
+        gpu.fabric
+            .iter()
+            .map(|state| format!("its registration {state}"))
+            .collect()
     })?;
-    // After a registration that failed CUDA starts, and a job that does not use NVLink may never notice.
-    let cuda_starts = !health(facts, ownership)?.gpus.iter().any(GpuHealth::is_stuck_in_fabric);
-    Some(Finding { provisional: finding.provisional || cuda_starts, ..finding })
+    // After a registration that failed CUDA starts, and a job that does not use NVLink may never
+    // notice.
+    let cuda_starts = !health(facts, ownership)?
+        .gpus
+        .iter()
+        .any(GpuHealth::is_stuck_in_fabric);
+    Some(Finding {
+        provisional: finding.provisional || cuda_starts,
+        ..finding
+    })
 }
 
 pub fn busy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
@@ -142,11 +203,19 @@ pub fn busy(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     if facts.allocation() == Some(&Allocation::Shared) {
         return None;
     }
-    let what = ["is held by a process that belongs to no job", "are held by processes that belong to no job"];
+    let what = [
+        "is held by a process that belongs to no job",
+        "are held by processes that belong to no job",
+    ];
     for_each_gpu(facts, ownership, Code::GpuBusy, what, |gpu| {
         let described = gpu.strangers().map(|holder| {
-            let memory = holder.bytes.map_or("a context".to_owned(), |bytes| format!("{} MiB", bytes >> 20));
-            format!("{} holds {memory}", holder.who.as_deref().unwrap_or("a process"))
+            let memory = holder.bytes.map_or("a context".to_owned(), |bytes| {
+                format!("{} MiB", bytes >> 20)
+            });
+            format!(
+                "{} holds {memory}",
+                holder.who.as_deref().unwrap_or("a process")
+            )
         });
         described.collect()
     })
@@ -156,9 +225,16 @@ pub fn unanswered(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let health = health(facts, ownership)?;
     let mut causes = health.unknown.clone();
     for gpu in health.gpus.iter().filter(|gpu| gpu.lost.is_none()) {
-        causes.extend(gpu.unknown.iter().map(|cause| format!("{}: {cause}", gpu.name())));
+        causes.extend(
+            gpu.unknown
+                .iter()
+                .map(|cause| format!("{}: {cause}", gpu.name())),
+        );
         if gpu.is_registering {
-            causes.push(format!("{}: Fabric Manager is still setting it up, which CUDA waits for", gpu.name()));
+            causes.push(format!(
+                "{}: Fabric Manager is still setting it up, which CUDA waits for",
+                gpu.name()
+            ));
         }
     }
     (!causes.is_empty()).then(|| Finding::incomplete(causes.join("; ")))

@@ -1,14 +1,11 @@
 //! Which cards CUDA counts for a process, and which of them a mask selects.
 
-use crate::model::devices::GpuId;
-use crate::model::devices::Card;
-use crate::model::devices::Standing;
-use crate::model::facts::Facts;
-use crate::model::mask;
-use crate::model::mask::Mask;
-use crate::model::mask::ORDER;
-use crate::model::mask::PCI_ORDER;
-use crate::model::mask::UuidReader;
+use crate::model::{
+    devices::{Card, GpuId, Standing},
+    facts::Facts,
+    mask,
+    mask::{Mask, ORDER, PCI_ORDER, UuidReader},
+};
 
 pub enum Selection {
     Nothing,
@@ -23,34 +20,57 @@ pub enum Selection {
 pub fn usable(facts: &Facts) -> Vec<GpuId> {
     let is_left_out = |card: &Card| card.excluded || card.standing == Standing::Skipped;
     let mut minors = facts.devices.reachable();
-    minors.retain(|minor| !facts.known_cards().any(|card| card.minor == *minor && is_left_out(card)));
+    minors.retain(|minor| {
+        !facts
+            .known_cards()
+            .any(|card| card.minor == *minor && is_left_out(card))
+    });
     minors
 }
 
 /// The same cards in PCI order, if the driver's list was read.
 pub fn usable_cards(facts: &Facts) -> Option<Vec<&Card>> {
-    Some(facts.reachable_cards()?.into_iter().filter(|card| card.standing != Standing::Skipped).collect())
+    Some(
+        facts
+            .reachable_cards()?
+            .into_iter()
+            .filter(|card| card.standing != Standing::Skipped)
+            .collect(),
+    )
 }
 
-/// The cards that CUDA may or may not count, among those up to the last of `own`. Each could shift their numbers.
+/// The cards that CUDA may or may not count, among those up to the last of `own`. Each could shift
+/// their numbers.
 pub fn doubts_up_to(facts: &Facts, own: &[GpuId]) -> Vec<GpuId> {
     let cards = usable_cards(facts).unwrap_or_default();
-    let end = cards.iter().rposition(|card| own.contains(&card.minor)).map_or(0, |last| last + 1);
-    cards[..end].iter().filter(|card| card.standing == Standing::Unknown).map(|card| card.minor).collect()
+    let end = cards
+        .iter()
+        .rposition(|card| own.contains(&card.minor))
+        .map_or(0, |last| last + 1);
+    cards[..end]
+        .iter()
+        .filter(|card| card.standing == Standing::Unknown)
+        .map(|card| card.minor)
+        .collect()
 }
 
-/// What `mask` selects if CUDA counts every usable card. Without `needs_names`, only whether it selects any matters.
+/// What `mask` selects if CUDA counts every usable card. Without `needs_names`, only whether it
+/// selects any matters.
 pub fn select(facts: &Facts, mask: &Mask, needs_names: bool) -> Selection {
     let cards = usable_cards(facts);
     let positions = match (mask, &cards) {
         (Mask::Hidden | Mask::Mig, _) => return Selection::Something,
-        (Mask::Indexes(indexes), _) if mask::select(indexes, usable(facts).len()).is_empty() => Vec::new(),
+        (Mask::Indexes(indexes), _) if mask::select(indexes, usable(facts).len()).is_empty() => {
+            Vec::new()
+        }
         (Mask::Indexes(_), _) if !needs_names => return Selection::Something,
         (_, None) => return Selection::Unknown("the driver's list of GPUs was not read"),
         (_, Some(cards)) if cards.is_empty() => {
             return Selection::Unknown("the driver lists none of the reachable GPUs");
         }
-        (Mask::Indexes(_), _) if uses_mps(facts) => return Selection::Unknown("an MPS daemon numbers the GPUs"),
+        (Mask::Indexes(_), _) if uses_mps(facts) => {
+            return Selection::Unknown("an MPS daemon numbers the GPUs");
+        }
         (Mask::Indexes(_), Some(cards)) if !is_in_pci_order(facts) && !is_one_model(cards) => {
             return Selection::Unknown("CUDA puts the fastest of the reachable models first");
         }
@@ -61,7 +81,9 @@ pub fn select(facts: &Facts, mask: &Mask, needs_names: bool) -> Selection {
         },
     };
     match cards {
-        Some(cards) if !positions.is_empty() => Selection::Cards(positions.iter().map(|at| cards[*at].minor).collect()),
+        Some(cards) if !positions.is_empty() => {
+            Selection::Cards(positions.iter().map(|at| cards[*at].minor).collect())
+        }
         _ => Selection::Nothing,
     }
 }
@@ -73,18 +95,30 @@ fn by_uuid(entries: &[String], cards: &[&Card]) -> Result<Vec<usize>, &'static s
     if older != newer {
         return Err("drivers differ on a UUID that is written so");
     }
-    Ok(if mask::has_repeat(&older) { Vec::new() } else { older })
+    Ok(if mask::has_repeat(&older) {
+        Vec::new()
+    } else {
+        older
+    })
 }
 
-/// A misspelt order counts as what it will be repaired to. Unrepaired, it lets CUDA select nothing at all.
+/// A misspelt order counts as what it will be repaired to. Unrepaired, it lets CUDA select nothing
+/// at all.
 pub fn is_in_pci_order(facts: &Facts) -> bool {
     facts.variable(ORDER).and_then(mask::order_meant_by) == Some(PCI_ORDER)
 }
 
 pub fn is_one_model(cards: &[&Card]) -> bool {
-    cards.windows(2).all(|pair| pair[0].model.is_some() && pair[0].model == pair[1].model)
+    cards
+        .windows(2)
+        .all(|pair| pair[0].model.is_some() && pair[0].model == pair[1].model)
 }
 
 pub fn uses_mps(facts: &Facts) -> bool {
-    ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"].iter().any(|name| facts.variable(name).is_some())
+    [
+        "CUDA_MPS_PIPE_DIRECTORY",
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
+    ]
+    .iter()
+    .any(|name| facts.variable(name).is_some())
 }

@@ -8,12 +8,22 @@ use proptest::{
 };
 
 use super::testing::Node;
-use crate::{model::{config::Config, devices::{Access, GpuId}, mask::{self, Mask}}, policy::Policy, repair::replay};
+use crate::{
+    model::{
+        config::Config,
+        devices::{Access, GpuId},
+        mask::{self, Mask},
+    },
+    policy::Policy,
+    repair::replay,
+};
 
 const SELECTS_NOTHING: &str = "9";
 
 fn masks() -> impl Strategy<Value = String> {
-    const PIECES: &[&str] = &["0", "1", "2", "3", "9", ",", ",", ",", " ", "-", "GPU-", "GPU-1", "GPU-2abc", "é", "\""];
+    const PIECES: &[&str] = &[
+        "0", "1", "2", "3", "9", ",", ",", ",", " ", "-", "GPU-", "GPU-1", "GPU-2abc", "é", "\"",
+    ];
     vec(select(PIECES), 0..14).prop_map(|pieces| pieces.concat())
 }
 

@@ -1,20 +1,14 @@
 //! A made-up node with four GPUs, for the tests of the checks.
 
-use crate::model::devices::GpuId;
-use crate::model::fact::Fact;
 use wire::step::StepId;
 
-use crate::model::devices::Access;
-use crate::model::devices::Card;
-use crate::model::devices::DeviceFile;
-use crate::model::devices::Devices;
-use crate::model::facts::Allocation;
-use crate::model::facts::Facts;
-use crate::model::facts::Task;
-use crate::model::mask;
-use crate::model::setup::Entry;
-use crate::model::setup::Gres;
-use crate::model::setup::Setup;
+use crate::model::{
+    devices::{Access, Card, DeviceFile, Devices, GpuId},
+    fact::Fact,
+    facts::{Allocation, Facts, Task},
+    mask,
+    setup::{Entry, Gres, Setup},
+};
 
 #[derive(Clone)]
 pub struct Node {
@@ -26,7 +20,11 @@ pub struct Node {
 impl Node {
     /// A step that was given the GPUs with these minors, which are also their places in gres.conf.
     pub fn confined(given: &[u32]) -> Self {
-        let file = |path: String, minor| DeviceFile { path, minor, access: Access::Reachable };
+        let file = |path: String, minor| DeviceFile {
+            path,
+            minor,
+            access: Access::Reachable,
+        };
         let card = |minor: u32| Card {
             address: format!("0000:{minor}0:00.0"),
             minor: GpuId::from_minor(minor),
@@ -36,13 +34,33 @@ impl Node {
         };
         let allocation = match given {
             [] => Allocation::None,
-            _ => Allocation::Gpus { task: given.into(), step: given.into(), step_count: given.len() },
+            _ => Allocation::Gpus {
+                task: given.into(),
+                step: given.into(),
+                step_count: given.len(),
+            },
         };
-        let task = Task { step: StepId::Srun(0), tasks: 1, first_on_node: true, allocation, ..Task::default() };
+        let task = Task {
+            step: StepId::Srun(0),
+            tasks: 1,
+            first_on_node: true,
+            allocation,
+            ..Task::default()
+        };
         let facts = Facts {
-            task: Some(Task { before_task_prolog: true, ..task }),
+            task: Some(Task {
+                before_task_prolog: true,
+                ..task
+            }),
             devices: Devices {
-                gpus: (0..4).map(|minor| file(format!("/dev/nvidia{minor}"), Some(GpuId::from_minor(minor)))).collect(),
+                gpus: (0..4)
+                    .map(|minor| {
+                        file(
+                            format!("/dev/nvidia{minor}"),
+                            Some(GpuId::from_minor(minor)),
+                        )
+                    })
+                    .collect(),
                 control: file("/dev/nvidiactl".into(), None),
                 uvm: file("/dev/nvidia-uvm".into(), None),
                 addresses: (0..4).map(|minor| card(minor).address).collect(),
@@ -51,17 +69,27 @@ impl Node {
             cards: Fact::Known((0..4).map(card).collect()),
             setup: Fact::Known(Setup {
                 confined: true,
-                gres: Gres { ordered: true, sets_mask: true, ..Gres::default() },
+                gres: Gres {
+                    ordered: true,
+                    sets_mask: true,
+                    ..Gres::default()
+                },
                 ..Setup::default()
             }),
             ..Facts::default()
         };
         let denied: Vec<u32> = (0..4).filter(|minor| !given.contains(minor)).collect();
-        Self { facts, listed: (0..4).collect() }.access(&denied, Access::DeniedByCgroup)
+        Self {
+            facts,
+            listed: (0..4).collect(),
+        }
+        .access(&denied, Access::DeniedByCgroup)
     }
 
     pub fn unconfined(given: &[u32]) -> Self {
-        Self::confined(given).access(&[0, 1, 2, 3], Access::Reachable).setup(|setup| setup.confined = false)
+        Self::confined(given)
+            .access(&[0, 1, 2, 3], Access::Reachable)
+            .setup(|setup| setup.confined = false)
     }
 
     pub fn change(mut self, change: impl FnOnce(&mut Facts)) -> Self {
@@ -82,22 +110,35 @@ impl Node {
     }
 
     pub fn access(self, minors: &[u32], access: Access) -> Self {
-        self.change(|facts| minors.iter().for_each(|minor| facts.devices.gpus[*minor as usize].access = access))
+        self.change(|facts| {
+            minors
+                .iter()
+                .for_each(|minor| facts.devices.gpus[*minor as usize].access = access)
+        })
     }
 
     /// Slurm's numbers for the task and for its step.
     pub fn numbered(self, task: &[u32], step: &[u32]) -> Self {
         self.task(|facts| {
-            facts.allocation = Allocation::Gpus { task: task.into(), step: step.into(), step_count: step.len() }
+            facts.allocation = Allocation::Gpus {
+                task: task.into(),
+                step: step.into(),
+                step_count: step.len(),
+            }
         })
     }
 
     pub fn listing(self, minors: &[u32]) -> Self {
-        Self { listed: minors.into(), ..self }
+        Self {
+            listed: minors.into(),
+            ..self
+        }
     }
 
     pub fn autodetected(self) -> Self {
-        self.listing(&[]).setup(|setup| (setup.gres.ordered, setup.gres.autodetect) = (false, Some("nvml".into())))
+        self.listing(&[]).setup(|setup| {
+            (setup.gres.ordered, setup.gres.autodetect) = (false, Some("nvml".into()))
+        })
     }
 
     pub fn with_task_prolog(self) -> Self {
@@ -115,10 +156,15 @@ impl Node {
     pub fn facts(self) -> Facts {
         let Self { mut facts, listed } = self;
         if let Fact::Known(setup) = &mut facts.setup {
-            setup.gres.entries =
-                listed.iter().map(|minor| Entry(vec![facts.devices.gpus[*minor as usize].clone()])).collect();
+            setup.gres.entries = listed
+                .iter()
+                .map(|minor| Entry(vec![facts.devices.gpus[*minor as usize].clone()]))
+                .collect();
         }
-        facts.devices.gpus.retain(|gpu| gpu.access != Access::Missing);
+        facts
+            .devices
+            .gpus
+            .retain(|gpu| gpu.access != Access::Missing);
         facts
     }
 
@@ -129,7 +175,11 @@ impl Node {
             .iter()
             .find(|(name, _)| *name == mask::VARIABLE)
         {
-            Some((_, value)) => format!("{} -> {}", finding.code, value.as_deref().unwrap_or("unset")),
+            Some((_, value)) => format!(
+                "{} -> {}",
+                finding.code,
+                value.as_deref().unwrap_or("unset")
+            ),
             None => finding.code.to_string(),
         };
         super::run(&self.facts()).into_iter().map(show).collect()

@@ -1,6 +1,8 @@
-//! Which drivers, CUDA releases and GPUs go together. A new release needs new rows here, and nothing else.
+//! Which drivers, CUDA releases and GPUs go together. A new release needs new rows here, and
+//! nothing else.
 //!
-//! The figures are those of NVIDIA's release notes and its compatibility guide, unless they are said to be measured.
+//! The figures are those of NVIDIA's release notes and its compatibility guide, unless they are
+//! said to be measured.
 
 use std::fmt;
 
@@ -27,35 +29,53 @@ const BRANCHES: &[(u32, (u32, u32), PtxVersion)] = &[
     (615, (13, 4), (9, 4)),
 ];
 
-/// From each release on, the rest of its major release needs more than the first driver of the branch.
+/// From each release on, the rest of its major release needs more than the first driver of the
+/// branch.
 const LATER_FLOORS: &[((u32, u32), &str)] = &[((11, 1), "450.80.02")];
 
 /// A major release of CUDA, and the oldest GPU that it compiles for.
 const MAJORS: &[(u32, Capability)] = &[(10, (3, 0)), (11, (3, 5)), (12, (5, 0)), (13, (7, 5))];
 
-/// A major release of the runtime, newest first, and two names that came with it: one that it asks the driver for, and
-/// one of its own. A static runtime states no version, but these stay in a program that is stripped.
+/// A major release of the runtime, newest first, and two names that came with it: one that it asks
+/// the driver for, and one of its own. A static runtime states no version, but these stay in a
+/// program that is stripped.
 pub const RUNTIME_NAMES: &[(u32, [&str; 2])] = &[
     (13, ["cuCtxSynchronize_v2", "cudaMemGetDefaultMemPool"]),
     (12, ["cuLibraryLoadData", "cudaErrorCdpVersionMismatch"]),
-    (11, ["cuCtxResetPersistingL2Cache", "cudaCtxResetPersistingL2Cache"]),
+    (
+        11,
+        [
+            "cuCtxResetPersistingL2Cache",
+            "cudaCtxResetPersistingL2Cache",
+        ],
+    ),
 ];
 
-/// Whether a compat libcuda accepts an older module of its own branch. Its note lists that branch either way, so
-/// these were measured.
-pub const ACCEPTS_OWN_BRANCH: &[(&str, bool)] = &[("575.57.08", false), ("590.48.01", true), ("595.45.04", false)];
+/// Whether a compat libcuda accepts an older module of its own branch. Its note lists that branch
+/// either way, so these were measured.
+pub const ACCEPTS_OWN_BRANCH: &[(&str, bool)] = &[
+    ("575.57.08", false),
+    ("590.48.01", true),
+    ("595.45.04", false),
+];
 
 /// A compat libcuda, and a branch that it was measured to accept though its note leaves it out.
 pub const ACCEPTS_UNLISTED_BRANCH: &[(&str, u32)] = &[("590.48.01", 565)];
 
-/// The newest branch whose libcuda was measured to refuse a GeForce over an older module. That of 595 did not.
+/// The newest branch whose libcuda was measured to refuse a GeForce over an older module. That of
+/// 595 did not.
 pub const LAST_TO_REFUSE_GEFORCE: u32 = 590;
 
 /// The libraries that TensorFlow and JAX open, and use no GPU without.
-const OPENED: [&str; 7] = ["cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse"];
+const OPENED: [&str; 7] = [
+    "cudart", "cublas", "cublasLt", "cufft", "curand", "cusolver", "cusparse",
+];
 /// Their sonames' endings from each release on. An empty one is not required.
 const SONAMES: &[((u32, u32), [&str; 7])] = &[
-    ((10, 0), ["10.0", "10.0", "", "10.0", "10.0", "10.0", "10.0"]),
+    (
+        (10, 0),
+        ["10.0", "10.0", "", "10.0", "10.0", "10.0", "10.0"],
+    ),
     ((10, 1), ["10.1", "10", "", "10", "10", "10", "10"]),
     ((10, 2), ["10.2", "10", "", "10", "10", "10", "10"]),
     ((11, 0), ["11.0", "11", "11", "10", "10", "10", "11"]),
@@ -91,39 +111,59 @@ pub fn numbers(driver: &str) -> Option<Vec<u32>> {
     driver.split('.').map(|part| part.parse().ok()).collect()
 }
 
-/// The oldest driver that runs `cuda`. From CUDA 11 on, that is of the branch that its major release came with.
+/// The oldest driver that runs `cuda`. From CUDA 11 on, that is of the branch that its major
+/// release came with.
 pub fn floor(cuda: Release) -> Option<String> {
     let release = (cuda.0, cuda.1.unwrap_or(0));
-    if let Some((_, driver)) = LATER_FLOORS.iter().rfind(|(first, _)| first.0 == cuda.0 && *first <= release) {
+    if let Some((_, driver)) = LATER_FLOORS
+        .iter()
+        .rfind(|(first, _)| first.0 == cuda.0 && *first <= release)
+    {
         return Some((*driver).to_owned());
     }
     let first = if cuda.0 < 11 { release } else { (cuda.0, 0) };
-    BRANCHES.iter().find(|(_, release, _)| *release == first).map(|(branch, ..)| branch.to_string())
+    BRANCHES
+        .iter()
+        .find(|(_, release, _)| *release == first)
+        .map(|(branch, ..)| branch.to_string())
 }
 
-/// The newest CUDA that `branch` came with. `None` for a branch that is newer or older than the table.
+/// The newest CUDA that `branch` came with. `None` for a branch that is newer or older than the
+/// table.
 pub fn ceiling(branch: u32) -> Option<Release> {
     let (_, (major, minor), _) = BRANCHES.iter().rfind(|(first, ..)| *first <= branch)?;
     (branch <= BRANCHES.last()?.0).then_some(Release(*major, Some(*minor)))
 }
 
 pub fn oldest_gpu(cuda: Release) -> Option<Capability> {
-    MAJORS.iter().find(|(major, _)| *major == cuda.0).map(|(_, oldest)| *oldest)
+    MAJORS
+        .iter()
+        .find(|(major, _)| *major == cuda.0)
+        .map(|(_, oldest)| *oldest)
 }
 
 /// The PTX that `cuda` writes. For a bare major release, the oldest that it may.
 pub fn ptx_of_release(cuda: Release) -> Option<PtxVersion> {
-    BRANCHES.iter().find(|(_, release, _)| *release == (cuda.0, cuda.1.unwrap_or(0))).map(|(.., ptx)| *ptx)
+    BRANCHES
+        .iter()
+        .find(|(_, release, _)| *release == (cuda.0, cuda.1.unwrap_or(0)))
+        .map(|(.., ptx)| *ptx)
 }
 
 /// The major release that writes such PTX.
 pub fn release_of_ptx(version: PtxVersion) -> Option<Release> {
-    BRANCHES.iter().find(|(.., ptx)| ptx.0 == version.0).map(|(_, (major, _), _)| Release(*major, None))
+    BRANCHES
+        .iter()
+        .find(|(.., ptx)| ptx.0 == version.0)
+        .map(|(_, (major, _), _)| Release(*major, None))
 }
 
 /// The oldest branch that compiles such PTX.
 pub fn branch_for_ptx(version: PtxVersion) -> Option<u32> {
-    BRANCHES.iter().find(|(.., ptx)| *ptx >= version).map(|(branch, ..)| *branch)
+    BRANCHES
+        .iter()
+        .find(|(.., ptx)| *ptx >= version)
+        .map(|(branch, ..)| *branch)
 }
 
 /// `None` if the branch is not in the table, and the one before it there does not compile such PTX.
@@ -138,9 +178,18 @@ pub fn compiles(branch: u32, version: PtxVersion) -> Option<bool> {
 /// Without cuDNN, whose version does not follow CUDA's.
 pub fn opened_libraries(cuda: Release) -> Option<Vec<String>> {
     let release = (cuda.0, cuda.1.unwrap_or(0));
-    let (_, endings) = SONAMES.iter().rfind(|(first, _)| first.0 == cuda.0 && *first <= release)?;
-    let required = OPENED.iter().zip(endings).filter(|(_, ending)| !ending.is_empty());
-    Some(required.map(|(name, ending)| format!("lib{name}.so.{ending}")).collect())
+    let (_, endings) = SONAMES
+        .iter()
+        .rfind(|(first, _)| first.0 == cuda.0 && *first <= release)?;
+    let required = OPENED
+        .iter()
+        .zip(endings)
+        .filter(|(_, ending)| !ending.is_empty());
+    Some(
+        required
+            .map(|(name, ending)| format!("lib{name}.so.{ending}"))
+            .collect(),
+    )
 }
 
 pub fn is_toolkit_library(name: &str) -> bool {
@@ -169,7 +218,12 @@ impl Target {
         };
         let digits = rest.strip_suffix(['a', 'f']).unwrap_or(rest);
         let suffix = rest[digits.len()..].chars().next();
-        Some(Self { ptx, number: digits.parse().ok()?, suffix, ptx_version: None })
+        Some(Self {
+            ptx,
+            number: digits.parse().ok()?,
+            suffix,
+            ptx_version: None,
+        })
     }
 
     pub fn runs_on(self, gpu: Capability) -> bool {
@@ -184,8 +238,15 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}_{}", if self.ptx { "compute" } else { "sm" }, self.number)?;
-        self.suffix.iter().try_for_each(|suffix| write!(f, "{suffix}"))
+        write!(
+            f,
+            "{}_{}",
+            if self.ptx { "compute" } else { "sm" },
+            self.number
+        )?;
+        self.suffix
+            .iter()
+            .try_for_each(|suffix| write!(f, "{suffix}"))
     }
 }
 
@@ -204,15 +265,25 @@ mod tests {
             ("compute_100f", &[(10, 0), (10, 3)]),
         ] {
             let target = Target::parse(word).unwrap();
-            assert_eq!(gpus.into_iter().filter(|gpu| target.runs_on(*gpu)).collect::<Vec<_>>(), expected, "{word}");
+            assert_eq!(
+                gpus.into_iter()
+                    .filter(|gpu| target.runs_on(*gpu))
+                    .collect::<Vec<_>>(),
+                expected,
+                "{word}"
+            );
             assert_eq!(target.to_string(), word);
         }
     }
 
     #[test]
     fn a_major_release_shares_its_floor_and_a_newer_one_is_unknown() {
-        let floors = ["10.1", "11.0", "11.8", "12.8", "13", "14.0"].map(|cuda| floor(cuda.parse().unwrap()));
-        assert_eq!(floors.map(Option::unwrap_or_default), ["418", "450", "450.80.02", "525", "580", ""]);
+        let floors =
+            ["10.1", "11.0", "11.8", "12.8", "13", "14.0"].map(|cuda| floor(cuda.parse().unwrap()));
+        assert_eq!(
+            floors.map(Option::unwrap_or_default),
+            ["418", "450", "450.80.02", "525", "580", ""]
+        );
         assert_eq!([552, 700].map(ceiling), [Some(Release(12, Some(4))), None]);
         assert_eq!(opened_libraries(Release(14, None)), None);
     }

@@ -3,11 +3,9 @@
 use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Deserialize;
-use crate::code::Code;
-use crate::code::Repairs;
-use crate::code::Severity;
-use wire::option::Mode;
-use wire::text;
+use wire::{option::Mode, text};
+
+use crate::code::{Code, Repairs, Severity};
 
 const LONGEST_NODE_TIMEOUT_MS: u64 = 300_000;
 
@@ -78,13 +76,20 @@ impl Default for Config {
 
 impl Default for Log {
     fn default() -> Self {
-        Self { syslog: true, file: "/var/log/gpu-preflight/records.jsonl".into(), max_bytes: 16 << 20 }
+        Self {
+            syslog: true,
+            file: "/var/log/gpu-preflight/records.jsonl".into(),
+            max_bytes: 16 << 20,
+        }
     }
 }
 
 impl Default for Node {
     fn default() -> Self {
-        Self { timeout_ms: 5000, drain: Vec::new() }
+        Self {
+            timeout_ms: 5000,
+            drain: Vec::new(),
+        }
     }
 }
 
@@ -97,7 +102,14 @@ pub struct Mistake {
 
 impl Config {
     pub fn parse(source: &str) -> Result<Self, Mistake> {
-        let line_at = |offset: usize| source.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let line_at = |offset: usize| {
+            source
+                .bytes()
+                .take(offset)
+                .filter(|byte| *byte == b'\n')
+                .count()
+                + 1
+        };
         let config: Self = toml::from_str(source).map_err(|error| Mistake {
             line: line_at(error.span().map_or(0, |span| span.start)),
             cause: with_nearest(error.message()),
@@ -105,26 +117,40 @@ impl Config {
         let file = config.log.file.to_string_lossy();
         if !file.is_empty() && !file.starts_with('/') {
             let cause = "`file` must be an absolute path, or \"\" for none".to_owned();
-            return Err(Mistake { line: line_at(source.rfind(&*file).unwrap_or(0)), cause });
+            return Err(Mistake {
+                line: line_at(source.rfind(&*file).unwrap_or(0)),
+                cause,
+            });
         }
         if !(1..=LONGEST_NODE_TIMEOUT_MS).contains(&config.node.timeout_ms) {
             let cause = format!("`timeout_ms` must be from 1 to {LONGEST_NODE_TIMEOUT_MS}");
-            return Err(Mistake { line: line_at(source.rfind("timeout_ms").unwrap_or(0)), cause });
+            return Err(Mistake {
+                line: line_at(source.rfind("timeout_ms").unwrap_or(0)),
+                cause,
+            });
         }
         Ok(config)
     }
 
     pub fn severity(&self, code: Code) -> Severity {
-        self.findings.get(&code).and_then(|site| site.severity).unwrap_or(code.rule().severity)
+        self.findings
+            .get(&code)
+            .and_then(|site| site.severity)
+            .unwrap_or(code.rule().severity)
     }
 
     pub fn repairs(&self, code: Code) -> bool {
-        self.findings.get(&code).and_then(|site| site.repair).unwrap_or(code.rule().repairs == Repairs::ByDefault)
+        self.findings
+            .get(&code)
+            .and_then(|site| site.repair)
+            .unwrap_or(code.rule().repairs == Repairs::ByDefault)
     }
 
     /// The site has asked for the repair in so many words.
     pub fn opts_into(&self, code: Code) -> bool {
-        self.findings.get(&code).is_some_and(|site| site.repair == Some(true))
+        self.findings
+            .get(&code)
+            .is_some_and(|site| site.repair == Some(true))
     }
 }
 
@@ -132,10 +158,17 @@ impl Config {
 fn with_nearest(message: &str) -> String {
     let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
     match quoted.split_first() {
-        Some((given, valid)) if message.starts_with("unknown field") => text::not_one_of("key", given, valid),
-        Some((given, valid)) if message.starts_with("unknown variant") => text::not_one_of("value", given, valid),
+        Some((given, valid)) if message.starts_with("unknown field") => {
+            text::not_one_of("key", given, valid)
+        }
+        Some((given, valid)) if message.starts_with("unknown variant") => {
+            text::not_one_of("value", given, valid)
+        }
         // What toml makes of a bare word that starts as `false`, `true`, `inf` or `nan` does.
-        _ if ["invalid boolean", "invalid float"].iter().any(|start| message.starts_with(start)) => {
+        _ if ["invalid boolean", "invalid float"]
+            .iter()
+            .any(|start| message.starts_with(start)) =>
+        {
             "text must be quoted, and a switch is true or false".to_owned()
         }
         _ => text::printable(message.trim(), 1000),
@@ -150,13 +183,16 @@ mod tests {
     fn the_shipped_config_states_the_defaults_also_with_windows_line_ends() {
         let shipped = include_str!("../../../../etc/config.toml");
         assert_eq!(Config::parse(shipped).unwrap(), Config::default());
-        assert_eq!(Config::parse(&shipped.replace('\n', "\r\n")).unwrap(), Config::default());
+        assert_eq!(
+            Config::parse(&shipped.replace('\n', "\r\n")).unwrap(),
+            Config::default()
+        );
     }
 
     #[test]
     fn a_site_overrides_severities_and_repairs() {
-        let config =
-            "[findings.gpu-unconfined]\nrepair = true\n[findings.mask-missing]\nseverity = 'error'\nrepair = false";
+        let config = "[findings.gpu-unconfined]\nrepair = true\n[findings.mask-missing]\nseverity \
+                      = 'error'\nrepair = false";
         let config = Config::parse(config).unwrap();
         assert!(config.repairs(Code::GpuUnconfined) && config.repairs(Code::MaskMismatch));
         assert!(!config.repairs(Code::MaskMissing) && !config.repairs(Code::ExportDisabled));
@@ -166,16 +202,31 @@ mod tests {
     #[test]
     fn a_mistake_is_named_with_its_line_and_the_nearest_word() {
         for (source, line, cause) in [
-            ("\nmdoe = 'fix'", 2, "`mdoe` is not a valid key; did you mean `mode`?"),
+            (
+                "\nmdoe = 'fix'",
+                2,
+                "`mdoe` is not a valid key; did you mean `mode`?",
+            ),
             ("mode = 'strikt'", 1, "did you mean `strict`?"),
-            ("annotate = 'admin_comment'", 1, "did you mean `admin-comment`?"),
+            (
+                "annotate = 'admin_comment'",
+                1,
+                "did you mean `admin-comment`?",
+            ),
             ("[log]\n\nsyslog = 'yes'", 3, "expected a boolean"),
             ("[log]\nfile = 'records'", 2, "absolute path"),
-            ("\n[findings.mask-mising]\nrepair = true", 2, "did you mean `mask-missing`?"),
+            (
+                "\n[findings.mask-mising]\nrepair = true",
+                2,
+                "did you mean `mask-missing`?",
+            ),
             ("mode = fix", 1, "quoted"),
         ] {
             let mistake = Config::parse(source).unwrap_err();
-            assert!(mistake.line == line && mistake.cause.contains(cause), "{source}: {mistake:?}");
+            assert!(
+                mistake.line == line && mistake.cause.contains(cause),
+                "{source}: {mistake:?}"
+            );
         }
     }
 }

@@ -8,7 +8,9 @@ pub use wire::observation::Access;
 /// One GPU of the node. It is shown as its device file, and saved as that file's minor number.
 ///
 /// Slurm's numbers and CUDA's are positions in lists, and are plain integers here.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(transparent)]
 pub struct GpuId(u32);
 
@@ -55,13 +57,18 @@ pub struct Devices {
     pub other_vendor: bool,
     /// `/dev` is not the one that the rest of the machine has. Asked only when a node is missing.
     pub private_dev: bool,
-    /// A setuid nvidia-modprobe is there to make missing nodes on demand. Asked only when one is missing.
+    /// A setuid nvidia-modprobe is there to make missing nodes on demand. Asked only when one is
+    /// missing.
     pub made_on_demand: bool,
 }
 
 impl Devices {
     pub fn reachable(&self) -> Vec<GpuId> {
-        self.gpus.iter().filter(|gpu| gpu.access == Access::Reachable).filter_map(|gpu| gpu.minor).collect()
+        self.gpus
+            .iter()
+            .filter(|gpu| gpu.access == Access::Reachable)
+            .filter_map(|gpu| gpu.minor)
+            .collect()
     }
 
     pub fn has_nvidia(&self) -> bool {
@@ -72,9 +79,13 @@ impl Devices {
         self.gpus.len() < self.addresses.len()
     }
 
-    /// Nothing but a cgroup stands between the process and any GPU, so that counting the reachable ones is enough.
+    /// Nothing but a cgroup stands between the process and any GPU, so that counting the reachable
+    /// ones is enough.
     pub fn is_plain(&self) -> bool {
-        let by_mode = self.gpus.iter().any(|gpu| matches!(gpu.access, Access::DeniedByMode { .. }));
+        let by_mode = self
+            .gpus
+            .iter()
+            .any(|gpu| matches!(gpu.access, Access::DeniedByMode { .. }));
         !(self.other_vendor || self.lacks_nodes() || by_mode)
     }
 }
@@ -94,7 +105,8 @@ pub struct Card {
     pub standing: Standing,
 }
 
-/// Whether CUDA gives a card a number. It passes over one that it cannot use, and numbers the rest without it.
+/// Whether CUDA gives a card a number. It passes over one that it cannot use, and numbers the rest
+/// without it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Standing {
@@ -108,5 +120,8 @@ pub enum Standing {
 
 /// "/dev/nvidia0, /dev/nvidia2".
 pub fn paths(gpus: &[GpuId]) -> String {
-    gpus.iter().map(GpuId::to_string).collect::<Vec<_>>().join(", ")
+    gpus.iter()
+        .map(GpuId::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -5,8 +5,7 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use super::facts::VARIABLES;
-use super::software::LIBRARY_PATH;
+use super::{facts::VARIABLES, software::LIBRARY_PATH};
 
 /// They decide which libraries a program gets.
 pub const LOADER_VARIABLES: [&str; 2] = [LIBRARY_PATH, "LD_PRELOAD"];
@@ -24,7 +23,10 @@ pub struct Environment(Vec<OsString>);
 fn split(entry: &OsStr) -> Option<(&OsStr, &OsStr)> {
     let bytes = entry.as_bytes();
     let at = bytes.iter().position(|byte| *byte == b'=')?;
-    Some((OsStr::from_bytes(&bytes[..at]), OsStr::from_bytes(&bytes[at + 1..])))
+    Some((
+        OsStr::from_bytes(&bytes[..at]),
+        OsStr::from_bytes(&bytes[at + 1..]),
+    ))
 }
 
 impl Environment {
@@ -52,17 +54,22 @@ impl Environment {
     /// The first value, as `getenv` gives.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         let mut entries = self.0.iter().map(|entry| entry.as_bytes());
-        entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"=")).map(OsStr::from_bytes)
+        entries
+            .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+            .map(OsStr::from_bytes)
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        self.get(name).map(|value| value.to_string_lossy().into_owned())
+        self.get(name)
+            .map(|value| value.to_string_lossy().into_owned())
     }
 
     /// The value, if it may be copied into the facts, which users pass on to others.
     pub fn recordable(&self, name: &str) -> Option<String> {
         let value = self.text(name)?;
-        let is_keyword = ["ALL", "NONE", "NIL"].iter().any(|word| value.eq_ignore_ascii_case(word));
+        let is_keyword = ["ALL", "NONE", "NIL"]
+            .iter()
+            .any(|word| value.eq_ignore_ascii_case(word));
         (name != EXPORT || is_keyword).then_some(value)
     }
 
@@ -72,7 +79,9 @@ impl Environment {
 
     pub fn edit(&mut self, name: impl AsRef<OsStr>, value: Option<&OsStr>) {
         let name = name.as_ref();
-        self.0.retain(|entry| split(entry).is_none_or(|(other, _)| other != name));
-        self.0.extend(value.map(|value| [name, value].join(OsStr::new("="))));
+        self.0
+            .retain(|entry| split(entry).is_none_or(|(other, _)| other != name));
+        self.0
+            .extend(value.map(|value| [name, value].join(OsStr::new("="))));
     }
 }

@@ -10,13 +10,17 @@ pub enum Fact<T> {
     #[default]
     NotAsked,
     /// It was needed and could not be established, so the verdict cannot be `ok`.
-    Unknown { unknown_because: String },
+    Unknown {
+        unknown_because: String,
+    },
     Known(T),
 }
 
 impl<T> Fact<T> {
     pub fn unknown(cause: impl Into<String>) -> Self {
-        Self::Unknown { unknown_because: cause.into() }
+        Self::Unknown {
+            unknown_because: cause.into(),
+        }
     }
 
     pub fn known(&self) -> Option<&T> {

@@ -5,19 +5,18 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use wire::step::StepId;
 
-use super::devices::{Card, GpuId};
-use super::fact::Fact;
-use super::devices::Devices;
-use super::health::Health;
-use super::mask;
-use super::mask::Mask;
-use super::mpi;
-use super::mpi::Surroundings;
-use super::program::CudaTrial;
-use super::program::Program;
-use super::setup::Setup;
-use super::software::Kernel;
-use super::software::Software;
+use super::{
+    devices::{Card, Devices, GpuId},
+    fact::Fact,
+    health::Health,
+    mask,
+    mask::Mask,
+    mpi,
+    mpi::Surroundings,
+    program::{CudaTrial, Program},
+    setup::Setup,
+    software::{Kernel, Software},
+};
 
 /// The only variables that are copied into the facts, which users pass on to others.
 pub const VARIABLES: &[&str] = &[
@@ -111,9 +110,17 @@ impl Facts {
             self.software.why_unknown(),
             self.cuda.why_unknown(),
         ];
-        let of_software = self.software.known().into_iter().flat_map(|software| &software.unknown);
+        let of_software = self
+            .software
+            .known()
+            .into_iter()
+            .flat_map(|software| &software.unknown);
         let mut causes: Vec<String> = Vec::new();
-        for cause in of_facts.into_iter().flatten().chain(of_software.chain(&self.gaps).map(String::as_str)) {
+        for cause in of_facts
+            .into_iter()
+            .flatten()
+            .chain(of_software.chain(&self.gaps).map(String::as_str))
+        {
             if !causes.iter().any(|other| other == cause) {
                 causes.push(cause.to_owned());
             }
@@ -151,7 +158,9 @@ impl Facts {
     /// The task's GPUs are not kept from other jobs' by a cgroup.
     pub fn is_unconfined(&self) -> bool {
         let nothing_denied = self.devices.reachable().len() == self.devices.gpus.len();
-        let (Some(setup), Some(Allocation::Gpus { step_count, .. })) = (self.setup.known(), self.allocation()) else {
+        let (Some(setup), Some(Allocation::Gpus { step_count, .. })) =
+            (self.setup.known(), self.allocation())
+        else {
             return false;
         };
         !setup.confined || (nothing_denied && self.managed_and_reachable().len() > *step_count)
@@ -160,7 +169,12 @@ impl Facts {
     /// The reachable GPUs that Slurm hands out. It never denies one that gres.conf leaves out.
     pub fn managed_and_reachable(&self) -> Vec<GpuId> {
         let mut minors = self.devices.reachable();
-        if let Some(gres) = self.setup.known().map(|setup| &setup.gres).filter(|gres| !gres.entries.is_empty()) {
+        if let Some(gres) = self
+            .setup
+            .known()
+            .map(|setup| &setup.gres)
+            .filter(|gres| !gres.entries.is_empty())
+        {
             let listed = gres.minors();
             minors.retain(|minor| listed.contains(minor));
         }
@@ -169,16 +183,30 @@ impl Facts {
 
     /// The mask holds nothing but what Slurm put there, and Slurm's choice is not ours to overrule.
     pub fn mask_is_slurms(&self) -> bool {
-        let (Some(task), Some(setup)) = (&self.task, self.setup.known()) else { return false };
+        let (Some(task), Some(setup)) = (&self.task, self.setup.known()) else {
+            return false;
+        };
         match (self.mask(), &task.allocation) {
-            (Some(Mask::Indexes(indexes)), Allocation::Gpus { step, step_count, .. }) if self.is_unconfined() => {
-                let is_slurms =
-                    |index: &u32| if setup.confined { (*index as usize) < *step_count } else { step.contains(index) };
+            (
+                Some(Mask::Indexes(indexes)),
+                Allocation::Gpus {
+                    step, step_count, ..
+                },
+            ) if self.is_unconfined() => {
+                let is_slurms = |index: &u32| {
+                    if setup.confined {
+                        (*index as usize) < *step_count
+                    } else {
+                        step.contains(index)
+                    }
+                };
                 !indexes.is_empty() && indexes.iter().all(is_slurms)
             }
             (Some(Mask::Uuids(uuids)), _) if setup.gres.uuid_mask => {
                 let slurms = task.slurm_mask.as_deref().unwrap_or_default();
-                uuids.iter().all(|uuid| slurms.split(',').any(|other| other == uuid))
+                uuids
+                    .iter()
+                    .all(|uuid| slurms.split(',').any(|other| other == uuid))
             }
             _ => false,
         }
@@ -186,23 +214,32 @@ impl Facts {
 
     /// The process is meant to have an NVIDIA GPU, so it matters whether its software can use one.
     pub fn has_gpu_to_use(&self) -> bool {
-        let wants_none = self.allocation() == Some(&Allocation::None) || self.mask() == Some(Mask::Hidden);
+        let wants_none =
+            self.allocation() == Some(&Allocation::None) || self.mask() == Some(Mask::Hidden);
         !wants_none && !self.may_hold_other_vendors_gpus() && !self.devices.reachable().is_empty()
     }
 
-    /// Another vendor's driver proves nothing, since a processor's integrated graphics load it too. What counts is
-    /// which devices Slurm hands out.
+    /// Another vendor's driver proves nothing, since a processor's integrated graphics load it too.
+    /// What counts is which devices Slurm hands out.
     pub fn may_hold_other_vendors_gpus(&self) -> bool {
         if !self.devices.other_vendor || self.task.is_none() {
             return false;
         }
-        let Some(Setup { gres, .. }) = self.setup.known() else { return true };
+        let Some(Setup { gres, .. }) = self.setup.known() else {
+            return true;
+        };
         if gres.is_all_nvidia(self.devices.has_nvidia()) {
             return false;
         }
-        let is_nvidia = |position: usize| gres.entries.get(position).is_some_and(|entry| entry.minor().is_some());
+        let is_nvidia = |position: usize| {
+            gres.entries
+                .get(position)
+                .is_some_and(|entry| entry.minor().is_some())
+        };
         match self.allocation() {
-            Some(Allocation::Gpus { step, .. }) if gres.ordered => !step.iter().all(|at| is_nvidia(*at as usize)),
+            Some(Allocation::Gpus { step, .. }) if gres.ordered => {
+                !step.iter().all(|at| is_nvidia(*at as usize))
+            }
             _ => true,
         }
     }
@@ -210,6 +247,12 @@ impl Facts {
     /// The cards that CUDA counts for this process, in PCI order.
     pub fn reachable_cards(&self) -> Option<Vec<&Card>> {
         let reachable = self.devices.reachable();
-        Some(self.cards.known()?.iter().filter(|card| !card.excluded && reachable.contains(&card.minor)).collect())
+        Some(
+            self.cards
+                .known()?
+                .iter()
+                .filter(|card| !card.excluded && reachable.contains(&card.minor))
+                .collect(),
+        )
     }
 }

@@ -3,10 +3,9 @@
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
-use crate::code::Audience;
-use crate::code::Code;
-use crate::code::Severity;
 use wire::text::printable;
+
+use crate::code::{Audience, Code, Severity};
 
 const LONGEST_TEXT: usize = 600;
 const MOST_EVIDENCE: usize = 8;
@@ -31,7 +30,8 @@ pub struct Finding {
     pub applied: bool,
     #[serde(skip)]
     pub edits: Vec<Edit>,
-    /// Something that runs later may undo it, or it rests on behaviour that nobody promises. It stops no task.
+    /// Something that runs later may undo it, or it rests on behaviour that nobody promises. It
+    /// stops no task.
     #[serde(skip)]
     pub provisional: bool,
     /// Here the repair needs the site's word, although elsewhere the code's repair does not.
@@ -74,11 +74,17 @@ impl Finding {
     }
 
     pub fn help(self, help: impl Display) -> Self {
-        Self { help: clean(help), ..self }
+        Self {
+            help: clean(help),
+            ..self
+        }
     }
 
     pub fn repaired_by(self, edits: impl IntoIterator<Item = Edit>) -> Self {
-        Self { edits: edits.into_iter().collect(), ..self }
+        Self {
+            edits: edits.into_iter().collect(),
+            ..self
+        }
     }
 
     pub fn describe_repair(&mut self, description: impl Display) {
@@ -87,8 +93,15 @@ impl Finding {
 
     /// The same finding with its text bounded and escaped, for one that was read from elsewhere.
     pub fn cleaned(self) -> Self {
-        let text = Self::new(self.code, self.message).evidence(self.evidence).help(self.help);
-        Self { severity: self.severity, applied: self.applied, repair: self.repair.map(clean), ..text }
+        let text = Self::new(self.code, self.message)
+            .evidence(self.evidence)
+            .help(self.help);
+        Self {
+            severity: self.severity,
+            applied: self.applied,
+            repair: self.repair.map(clean),
+            ..text
+        }
     }
 
     /// It makes a record by itself.

@@ -1,10 +1,10 @@
-//! What NVML and the driver say of the state of the GPUs, and the snapshot in which the prolog hands it to a job.
+//! What NVML and the driver say of the state of the GPUs, and the snapshot in which the prolog
+//! hands it to a job.
 
-use crate::model::devices::GpuId;
 use serde::{Deserialize, Serialize};
 
-use super::devices::Card;
-use super::devices::Standing;
+use super::devices::{Card, Standing};
+use crate::model::devices::GpuId;
 
 /// The first driver that is known to pass over a card in MIG mode that has no instance.
 const SKIPS_EMPTY_MIG_CARDS: u32 = 550;
@@ -18,7 +18,8 @@ pub struct Health {
     pub unknown: Vec<String>,
     /// What was done to the node and the job on account of it.
     pub consequence: Option<String>,
-    /// It is from the start of a job that has been going for a while, and what can clear by itself may have.
+    /// It is from the start of a job that has been going for a while, and what can clear by itself
+    /// may have.
     pub is_old: bool,
 }
 
@@ -44,7 +45,11 @@ pub struct Target {
 
 impl Target {
     pub fn of(card: &Card) -> Self {
-        Self { minor: Some(card.minor), address: Some(card.address.clone()), uuid: None }
+        Self {
+            minor: Some(card.minor),
+            address: Some(card.address.clone()),
+            uuid: None,
+        }
     }
 
     pub fn is_instance(&self) -> bool {
@@ -75,7 +80,8 @@ pub struct GpuHealth {
     pub needs_reset: Option<String>,
     /// What is wrong with its registration with Fabric Manager.
     pub fabric: Option<String>,
-    /// The registration ended in an error. CUDA starts all the same, where it waits for one that has not ended.
+    /// The registration ended in an error. CUDA starts all the same, where it waits for one that
+    /// has not ended.
     pub fabric_gave_up: bool,
     /// The registration is under way, and has not been followed long enough to be a fault.
     pub is_registering: bool,
@@ -85,12 +91,18 @@ pub struct GpuHealth {
 
 impl GpuHealth {
     pub fn name(&self) -> String {
-        self.card.as_ref().map_or_else(|| self.target.name(), |card| Target::of(card).name())
+        self.card
+            .as_ref()
+            .map_or_else(|| self.target.name(), |card| Target::of(card).name())
     }
 
     pub fn is_faulty(&self) -> bool {
-        let is_damaged = self.uncorrected_errors > 0 || self.remap_failed || self.needs_reset.is_some();
-        is_damaged || self.is_unreachable() || self.fabric.is_some() || self.strangers().next().is_some()
+        let is_damaged =
+            self.uncorrected_errors > 0 || self.remap_failed || self.needs_reset.is_some();
+        is_damaged
+            || self.is_unreachable()
+            || self.fabric.is_some()
+            || self.strangers().next().is_some()
     }
 
     fn is_unreachable(&self) -> bool {
@@ -103,7 +115,9 @@ impl GpuHealth {
 
     /// `instances` is how many MIG instances the card has, and `branch` the driver's.
     pub fn standing(&self, instances: usize, branch: Option<u32>) -> Standing {
-        if self.is_unreachable() || (self.mig && instances == 0 && branch >= Some(SKIPS_EMPTY_MIG_CARDS)) {
+        if self.is_unreachable()
+            || (self.mig && instances == 0 && branch >= Some(SKIPS_EMPTY_MIG_CARDS))
+        {
             Standing::Skipped
         } else if self.mig || self.card.is_none() {
             Standing::Unknown
@@ -113,7 +127,9 @@ impl GpuHealth {
     }
 
     pub fn strangers(&self) -> impl Iterator<Item = &Holder> {
-        self.holders.iter().filter(|holder| holder.role == Role::Stranger)
+        self.holders
+            .iter()
+            .filter(|holder| holder.role == Role::Stranger)
     }
 }
 
@@ -151,13 +167,21 @@ pub struct Snapshot {
 }
 
 impl Health {
-    /// A fresh examination of all that a process can open, in place of an `earlier` one. Only the faults of its `own`
-    /// cards are kept.
+    /// A fresh examination of all that a process can open, in place of an `earlier` one. Only the
+    /// faults of its `own` cards are kept.
     pub fn replacing(mut self, earlier: Option<&Self>, own: &[GpuId]) -> Self {
         let is_own = |gpu: &GpuHealth| gpu.target.minor.is_some_and(|minor| own.contains(&minor));
-        for gpu in self.gpus.iter().filter(|gpu| gpu.fails_to_start && !is_own(gpu)) {
-            // CUDA passes over such a card, unless it failed for lack of power or interrupts. Then it refuses to start.
-            self.unknown.push(format!("{} fails to initialise, which can keep CUDA from starting", gpu.name()));
+        for gpu in self
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.fails_to_start && !is_own(gpu))
+        {
+            // CUDA passes over such a card, unless it failed for lack of power or interrupts. Then
+            // it refuses to start.
+            self.unknown.push(format!(
+                "{} fails to initialise, which can keep CUDA from starting",
+                gpu.name()
+            ));
         }
         self.gpus.retain(is_own);
         // Who else uses a card is a matter for root.
@@ -166,13 +190,20 @@ impl Health {
         }
         // A card that the driver no longer lists could not be asked about.
         let earlier = earlier.into_iter().flat_map(|health| &health.gpus);
-        self.gpus.extend(earlier.filter(|gpu| gpu.lost.is_some() && gpu.target.address.is_none()).cloned());
+        self.gpus.extend(
+            earlier
+                .filter(|gpu| gpu.lost.is_some() && gpu.target.address.is_none())
+                .cloned(),
+        );
         self
     }
 
     /// What a user may read: it names no other user's process.
     pub fn for_user(mut self) -> Self {
-        self.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders).for_each(|holder| holder.who = None);
+        self.gpus
+            .iter_mut()
+            .flat_map(|gpu| &mut gpu.holders)
+            .for_each(|holder| holder.who = None);
         self
     }
 }

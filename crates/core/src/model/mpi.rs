@@ -7,7 +7,8 @@ pub use wire::pmi::Connection;
 
 pub const TYPE: &str = "SLURM_MPI_TYPE";
 pub const INTEL_LIBRARY: &str = "I_MPI_PMI_LIBRARY";
-/// Carries a `Choice` from srun to the nodes. Slurm exports names that start like this even under `--export=NONE`.
+/// Carries a `Choice` from srun to the nodes. Slurm exports names that start like this even under
+/// `--export=NONE`.
 pub const CHOICE: &str = "SLURM_GPU_PREFLIGHT_MPI";
 
 /// A process management interface, as `srun --mpi` names it.
@@ -102,7 +103,9 @@ impl Mpi {
             Family::Orte | Family::OpenMpi => [Pmi::Pmix, Pmi::Pmi2, Pmi::None],
             _ => [Pmi::Pmi2, Pmi::Pmix, Pmi::None],
         };
-        order.into_iter().filter(move |pmi| self.under(&pmi.to_string()) == start)
+        order
+            .into_iter()
+            .filter(move |pmi| self.under(&pmi.to_string()) == start)
     }
 
     pub fn working(&self) -> impl Iterator<Item = Pmi> {
@@ -111,7 +114,16 @@ impl Mpi {
 
     /// One line on what each `--mpi` does.
     pub fn outlook(&self, around: &Surroundings) -> String {
-        let flag = |pmi| format!("--mpi={pmi}{}", if around.lacks(pmi) { " (which this Slurm lacks)" } else { "" });
+        let flag = |pmi| {
+            format!(
+                "--mpi={pmi}{}",
+                if around.lacks(pmi) {
+                    " (which this Slurm lacks)"
+                } else {
+                    ""
+                }
+            )
+        };
         let parts = [
             (Start::Works, "works with"),
             (Start::Aborts, "aborts with"),
@@ -122,7 +134,12 @@ impl Mpi {
             let flags: Vec<String> = self.that(start).map(flag).collect();
             (!flags.is_empty()).then(|| format!("{words} {}", flags.join(" or ")))
         });
-        format!("{} ({}) {}", self.name, self.library, parts.collect::<Vec<_>>().join("; "))
+        format!(
+            "{} ({}) {}",
+            self.name,
+            self.library,
+            parts.collect::<Vec<_>>().join("; ")
+        )
     }
 }
 
@@ -154,7 +171,8 @@ pub struct Surroundings {
     pub shell: Option<Shell>,
     /// `None` if `PMI_FD` is not set, or the socket cannot be seen from here.
     pub connection: Option<Connection>,
-    /// The shell may have no remote shell to name, without which Open MPI 4 starts under a server and never alone.
+    /// The shell may have no remote shell to name, without which Open MPI 4 starts under a server
+    /// and never alone.
     pub lacks_ssh: bool,
     /// The types whose plugins Slurm has and can load. `None` if that is not needed, or not known.
     pub installed: Option<Vec<Pmi>>,
@@ -164,7 +182,9 @@ pub struct Surroundings {
 
 impl Surroundings {
     pub fn lacks(&self, pmi: Pmi) -> bool {
-        self.installed.as_ref().is_some_and(|installed| !installed.contains(&pmi))
+        self.installed
+            .as_ref()
+            .is_some_and(|installed| !installed.contains(&pmi))
     }
 }
 
@@ -186,7 +206,9 @@ pub enum Choice<'a> {
 
 impl<'a> Choice<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
-        let replaced = text.split_once("-for-").map(|(new, old)| Self::Replaced { old, new });
+        let replaced = text
+            .split_once("-for-")
+            .map(|(new, old)| Self::Replaced { old, new });
         replaced.or((text == "none").then_some(Self::NoneOnPurpose))
     }
 }

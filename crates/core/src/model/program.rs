@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::mpi::Launcher;
-use super::mpi::Mpi;
+use super::mpi::{Launcher, Mpi};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -12,7 +11,8 @@ pub struct Program {
     pub path: String,
     /// What shows that it needs CUDA. Asked only in a step without GPUs.
     pub needs_cuda: Option<String>,
-    /// Present if it calls `MPI_Init` itself, imports a module that does, or is an `mpirun` of such a program.
+    /// Present if it calls `MPI_Init` itself, imports a module that does, or is an `mpirun` of
+    /// such a program.
     pub mpi: Option<Mpi>,
     /// Why that cannot be told.
     pub mpi_gap: Option<String>,

@@ -3,13 +3,10 @@
 use std::{cmp::Reverse, fmt, time::SystemTime};
 
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
-use crate::code::Code;
-use crate::code::Severity;
-use wire::option::Mode;
-use wire::step::Step;
-use wire::text::printable;
+use wire::{option::Mode, step::Step, text::printable};
 
 use super::finding::Finding;
+use crate::code::{Code, Severity};
 
 pub const SCHEMA: u32 = 1;
 /// Leaves room for a header within the 8096 bytes that rsyslog takes by default.
@@ -30,12 +27,23 @@ pub enum Verdict {
 impl Verdict {
     pub fn of(findings: &[Finding]) -> Self {
         let verdict = |finding: &Finding| match finding {
-            Finding { code: Code::CheckIncomplete, .. } => Self::Unknown,
+            Finding {
+                code: Code::CheckIncomplete,
+                ..
+            } => Self::Unknown,
             Finding { applied: true, .. } => Self::Repaired,
-            Finding { severity: Severity::Error, .. } => Self::Error,
+            Finding {
+                severity: Severity::Error,
+                ..
+            } => Self::Error,
             _ => Self::Warning,
         };
-        findings.iter().filter(|finding| finding.matters()).map(verdict).max().unwrap_or_default()
+        findings
+            .iter()
+            .filter(|finding| finding.matters())
+            .map(verdict)
+            .max()
+            .unwrap_or_default()
     }
 }
 
@@ -98,11 +106,21 @@ impl Report {
     /// The same report with all its text bounded and escaped.
     pub fn cleaned(self) -> Self {
         let short = |text: Option<String>| text.map(|text| printable(&text, 64));
-        let gpu = |gpu: Gpu| Gpu { device: short(gpu.device), uuid: short(gpu.uuid), model: short(gpu.model), ..gpu };
+        let gpu = |gpu: Gpu| Gpu {
+            device: short(gpu.device),
+            uuid: short(gpu.uuid),
+            model: short(gpu.model),
+            ..gpu
+        };
         Self {
             stage: self.stage,
             gpus: self.gpus.into_iter().take(MOST_GPUS).map(gpu).collect(),
-            findings: self.findings.into_iter().take(Code::ALL.len()).map(Finding::cleaned).collect(),
+            findings: self
+                .findings
+                .into_iter()
+                .take(Code::ALL.len())
+                .map(Finding::cleaned)
+                .collect(),
         }
     }
 
@@ -169,7 +187,10 @@ fn known_or_default<'de, D: Deserializer<'de>>(source: D) -> Result<Stage, D::Er
 }
 
 fn known_findings<'de, D: Deserializer<'de>>(source: D) -> Result<Vec<Finding>, D::Error> {
-    Ok(Vec::<Perhaps<Finding>>::deserialize(source)?.into_iter().filter_map(Perhaps::known).collect())
+    Ok(Vec::<Perhaps<Finding>>::deserialize(source)?
+        .into_iter()
+        .filter_map(Perhaps::known)
+        .collect())
 }
 
 impl Record {
@@ -215,7 +236,9 @@ impl Record {
                 room /= 2;
                 record.shorten(room);
             } else {
-                record.findings.sort_by_key(|finding| Reverse(finding.severity));
+                record
+                    .findings
+                    .sort_by_key(|finding| Reverse(finding.severity));
                 record.findings.pop();
                 *record.omitted.get_or_insert(0) += 1;
             }
@@ -225,7 +248,14 @@ impl Record {
     /// Cuts each text to `room` bytes, and the lists in proportion.
     fn shorten(&mut self, room: usize) {
         self.gpus.truncate(room / 8 + 1);
-        for Finding { message, evidence, help, repair, .. } in &mut self.findings {
+        for Finding {
+            message,
+            evidence,
+            help,
+            repair,
+            ..
+        } in &mut self.findings
+        {
             evidence.truncate(room / 50);
             for text in [message, help].into_iter().chain(evidence).chain(repair) {
                 *text = printable(text, room);
@@ -240,8 +270,14 @@ mod tests {
 
     #[test]
     fn the_worst_finding_gives_the_verdict_and_a_note_never_does() {
-        let fixed = Finding { applied: true, ..Finding::new(Code::MaskMismatch, "") };
-        let mut findings = vec![Finding { applied: true, ..Finding::new(Code::MaskForeign, "") }];
+        let fixed = Finding {
+            applied: true,
+            ..Finding::new(Code::MaskMismatch, "")
+        };
+        let mut findings = vec![Finding {
+            applied: true,
+            ..Finding::new(Code::MaskForeign, "")
+        }];
         assert_eq!(Verdict::of(&findings), Verdict::Ok);
         for (finding, verdict) in [
             (Finding::incomplete(""), Verdict::Unknown),
@@ -258,9 +294,17 @@ mod tests {
     fn a_line_keeps_its_limit_and_its_worst_finding_however_many_there_are() {
         let mut findings = vec![Finding::new(Code::MaskMissing, "text"); 300];
         findings.push(Finding::new(Code::GpuLost, "text"));
-        let line = Record::default().with(Report { findings, ..Report::default() }).line();
+        let line = Record::default()
+            .with(Report {
+                findings,
+                ..Report::default()
+            })
+            .line();
         let record: Record = serde_json::from_str(&line).unwrap();
-        assert!(line.len() < 8000 && record.findings[0].code == Code::GpuLost, "{line}");
+        assert!(
+            line.len() < 8000 && record.findings[0].code == Code::GpuLost,
+            "{line}"
+        );
         assert_eq!(record.findings.len() + record.omitted.unwrap(), 301);
     }
 
@@ -268,7 +312,10 @@ mod tests {
     fn an_unknown_code_or_stage_costs_only_itself() {
         let text = r#"{"stage":"later","findings":[{"code":"later","message":""},{"code":"gpu-lost","message":""}]}"#;
         let report: Report = serde_json::from_str(text).unwrap();
-        assert_eq!((report.findings.len(), report.findings[0].code), (1, Code::GpuLost));
+        assert_eq!(
+            (report.findings.len(), report.findings[0].code),
+            (1, Code::GpuLost)
+        );
     }
 
     #[test]
@@ -281,11 +328,29 @@ mod tests {
             repair: Some(text.clone()),
             ..Finding::new(*code, "")
         };
-        let gpu = Gpu { index: None, device: Some(text.clone()), uuid: Some(text.clone()), model: Some(text.clone()) };
-        let report =
-            Report { stage: Stage::Task, gpus: vec![gpu; 500], findings: Code::ALL.iter().map(finding).collect() };
+        let gpu = Gpu {
+            index: None,
+            device: Some(text.clone()),
+            uuid: Some(text.clone()),
+            model: Some(text.clone()),
+        };
+        let report = Report {
+            stage: Stage::Task,
+            gpus: vec![gpu; 500],
+            findings: Code::ALL.iter().map(finding).collect(),
+        };
         let line = Record::default().with(report.cleaned()).line();
-        assert!(line.len() < 8000 && !line.contains('\n'), "{} bytes", line.len());
-        assert_eq!(serde_json::from_str::<Record>(&line).unwrap().findings.len(), Code::ALL.len());
+        assert!(
+            line.len() < 8000 && !line.contains('\n'),
+            "{} bytes",
+            line.len()
+        );
+        assert_eq!(
+            serde_json::from_str::<Record>(&line)
+                .unwrap()
+                .findings
+                .len(),
+            Code::ALL.len()
+        );
     }
 }

@@ -1,11 +1,12 @@
 //! What `selftest` saw of the real driver, and how each sighting compares with what we predict.
 
-use crate::model::devices::GpuId;
 use serde::{Deserialize, Serialize};
 
-use super::devices::Card;
-use super::devices::Devices;
-use super::health::Health;
+use super::{
+    devices::{Card, Devices},
+    health::Health,
+};
+use crate::model::devices::GpuId;
 
 pub const SCHEMA: u32 = 1;
 

@@ -1,15 +1,16 @@
 //! What Slurm's configuration says of this node.
 
-use crate::model::devices::GpuId;
 use serde::{Deserialize, Serialize};
 
 use super::devices::DeviceFile;
+use crate::model::devices::GpuId;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Setup {
     pub gres: Gres,
-    /// `task/cgroup` with `ConstrainDevices=yes`. Slurm numbers masks by this, whether or not it works.
+    /// `task/cgroup` with `ConstrainDevices=yes`. Slurm numbers masks by this, whether or not it
+    /// works.
     pub confined: bool,
     pub task_prolog: bool,
     pub mpi_default: Option<String>,
@@ -30,7 +31,8 @@ pub struct Gres {
 }
 
 impl Gres {
-    /// Slurm knows which devices it hands out. With counts only, it tells a job nothing about its GPUs.
+    /// Slurm knows which devices it hands out. With counts only, it tells a job nothing about its
+    /// GPUs.
     pub fn is_managed(&self) -> bool {
         !self.entries.is_empty() || self.autodetect.is_some()
     }
@@ -48,7 +50,8 @@ impl Gres {
     }
 }
 
-/// Whether this value of AutoDetect gives Slurm NVIDIA's cards. `full` looks for those first, and then for others.
+/// Whether this value of AutoDetect gives Slurm NVIDIA's cards. `full` looks for those first, and
+/// then for others.
 pub fn detects_nvidia(autodetect: Option<&str>, has_nvidia: impl FnOnce() -> bool) -> bool {
     match autodetect {
         Some("nvml" | "nvidia") => true,

@@ -1,4 +1,5 @@
-//! The frameworks and CUDA programs that a command or a process uses, and the libraries that they will get.
+//! The frameworks and CUDA programs that a command or a process uses, and the libraries that they
+//! will get.
 
 use std::{fmt, str::FromStr};
 
@@ -21,7 +22,8 @@ pub struct Software {
     /// `None` if nothing will ask for it.
     pub libcuda: Option<Libcuda>,
     pub library_path: Option<String>,
-    /// The lines of conda's activation that did not run for this interpreter, and that bear on CUDA.
+    /// The lines of conda's activation that did not run for this interpreter, and that bear on
+    /// CUDA.
     pub skipped_activation: Vec<String>,
     pub container: Option<Container>,
     /// The process has a GPU's memory mapped, which overrules what its files predict.
@@ -33,21 +35,25 @@ pub struct Software {
 impl Software {
     /// The builds that there is reason to speak of.
     pub fn in_use(&self) -> impl Iterator<Item = &Build> {
-        self.builds.iter().filter(|build| self.listing || build.usage != Usage::Installed)
+        self.builds
+            .iter()
+            .filter(|build| self.listing || build.usage != Usage::Installed)
     }
 
     /// For a process whose library path is not known. True if there was something to forget.
     pub fn forget_search_results(&mut self, has_libcuda: bool) -> bool {
         let mut has_forgotten = self.libcuda.take_if(|_| !has_libcuda) == Some(Libcuda::Missing);
         for build in &mut self.builds {
-            has_forgotten |= !std::mem::take(&mut build.missing).is_empty() | build.shadowed.take().is_some();
+            has_forgotten |=
+                !std::mem::take(&mut build.missing).is_empty() | build.shadowed.take().is_some();
         }
         has_forgotten
     }
 
     /// Something is installed that could do the GPU's work in place of the builds that are in use.
     pub fn has_idle_rival(&self) -> bool {
-        let is_idle = |build: &Build| build.usage == Usage::Installed && build.backend != Backend::Cpu;
+        let is_idle =
+            |build: &Build| build.usage == Usage::Installed && build.backend != Backend::Cpu;
         let is_cpu_only = self.in_use().all(|build| build.backend == Backend::Cpu);
         self.builds.iter().any(is_idle) || (is_cpu_only && !self.other_gpu_packages.is_empty())
     }
@@ -67,11 +73,24 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const FRAMEWORKS: [Self; 5] = [Self::Torch, Self::Tensorflow, Self::Jax, Self::Cupy, Self::Onnxruntime];
+    pub const FRAMEWORKS: [Self; 5] = [
+        Self::Torch,
+        Self::Tensorflow,
+        Self::Jax,
+        Self::Cupy,
+        Self::Onnxruntime,
+    ];
 
     /// A framework's is the name that it is imported by.
     pub fn name(self) -> &'static str {
-        ["the program", "torch", "tensorflow", "jax", "cupy", "onnxruntime"][self as usize]
+        [
+            "the program",
+            "torch",
+            "tensorflow",
+            "jax",
+            "cupy",
+            "onnxruntime",
+        ][self as usize]
     }
 
     /// It is often loaded for logging, input or export, beside the framework that does the work.
@@ -113,7 +132,8 @@ pub struct Build {
     pub cuda: Option<Release>,
     /// The GPU code that it carries. Empty if it compiles its own, or if that is not known.
     pub code: Vec<Target>,
-    /// Neither its own file nor a library of the toolkit gives it a kernel, so it may only be asking about the GPUs.
+    /// Neither its own file nor a library of the toolkit gives it a kernel, so it may only be
+    /// asking about the GPUs.
     pub shows_no_kernels: bool,
     pub missing: Vec<Missing>,
     /// Libraries that it complains of, and works without.
@@ -126,7 +146,9 @@ pub struct Build {
 impl fmt::Display for Build {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.kind.name())?;
-        self.version.iter().try_for_each(|version| write!(f, " {version}"))
+        self.version
+            .iter()
+            .try_for_each(|version| write!(f, " {version}"))
     }
 }
 
@@ -189,7 +211,10 @@ impl FromStr for Release {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut parts = text.split('.').map(str::parse);
-        Ok(Self(parts.next().unwrap_or(Ok(0))?, parts.next().and_then(Result::ok)))
+        Ok(Self(
+            parts.next().unwrap_or(Ok(0))?,
+            parts.next().and_then(Result::ok),
+        ))
     }
 }
 
@@ -208,7 +233,8 @@ pub struct Kernel {
     pub source: String,
     /// How its environment differs from the activated one.
     pub differences: Vec<String>,
-    /// The differences in variables that no check judges. They are shown to the user, and never saved.
+    /// The differences in variables that no check judges. They are shown to the user, and never
+    /// saved.
     #[serde(skip)]
     pub private_differences: Vec<String>,
 }

@@ -1,11 +1,13 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::model::devices::GpuId;
-use crate::code::Code;
-use crate::checks::ownership::Ownership;
-use crate::model::devices::paths;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::program::CudaTrial;
+use crate::{
+    checks::ownership::Ownership,
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{
+        devices::{GpuId, paths},
+        facts::Facts,
+        finding::Finding,
+        program::CudaTrial,
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
@@ -36,19 +38,31 @@ const EXAMPLE: &str = r#"{"/cuda/failed": "cuInit failed with error 802"}"#;
 fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let message = match (facts.cuda.known()?, ownership) {
         (CudaTrial::Failed(cause), _) => cause.clone(),
-        (CudaTrial::Found(addresses), _) if addresses.is_empty() => "cuInit finds no GPU".to_owned(),
+        (CudaTrial::Found(addresses), _) if addresses.is_empty() => {
+            "cuInit finds no GPU".to_owned()
+        }
         (CudaTrial::Found(addresses), Ownership::Own { step, .. }) => {
-            let found = facts.known_cards().filter(|card| addresses.contains(&card.address));
-            let strangers: Vec<GpuId> = found.map(|card| card.minor).filter(|minor| !step.contains(minor)).collect();
+            let found = facts
+                .known_cards()
+                .filter(|card| addresses.contains(&card.address));
+            let strangers: Vec<GpuId> = found
+                .map(|card| card.minor)
+                .filter(|minor| !step.contains(minor))
+                .collect();
             // Slurm's own mask on an unconfined node is the admin's to mend, as `mask-order`.
             if strangers.is_empty() || facts.mask_is_slurms() {
                 return None;
             }
-            format!("CUDA uses {}, and this job was given {}", paths(&strangers), paths(step))
+            format!(
+                "CUDA uses {}, and this job was given {}",
+                paths(&strangers),
+                paths(step)
+            )
         }
         (CudaTrial::Found(_), _) => return None,
     };
     Some(
-        Finding::new(Code::CudaInitFailed, message).help("deal with any other finding first, or show this to an admin"),
+        Finding::new(Code::CudaInitFailed, message)
+            .help("deal with any other finding first, or show this to an admin"),
     )
 }

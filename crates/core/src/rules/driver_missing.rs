@@ -1,5 +1,7 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::checks;
+use crate::{
+    checks,
+    code::{Audience, Family, FoundBy, Repairs, Rule, Severity},
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,

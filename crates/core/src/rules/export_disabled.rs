@@ -1,10 +1,10 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
 use wire::step::StepId;
-use crate::checks::ownership::Ownership;
-use crate::model::environment::EXPORT;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
+
+use crate::{
+    checks::ownership::Ownership,
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{environment::EXPORT, facts::Facts, finding::Finding},
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
@@ -32,14 +32,19 @@ for every job.
 const EXAMPLE: &str = r#"{"/task/step": "batch", "/variables/SLURM_EXPORT_ENV": "NONE"}"#;
 
 fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
-    let value =
-        facts.variable(EXPORT).filter(|value| ["NONE", "NIL"].iter().any(|none| value.eq_ignore_ascii_case(none)))?;
+    let value = facts.variable(EXPORT).filter(|value| {
+        ["NONE", "NIL"]
+            .iter()
+            .any(|none| value.eq_ignore_ascii_case(none))
+    })?;
     (facts.task.as_ref()?.step == StepId::Batch).then(|| {
         Finding::new(
             Code::ExportDisabled,
             format!("{EXPORT}={value} will strip loaded modules from this script's sruns"),
         )
-        .help(format!("put `export {EXPORT}=ALL` at the top of the script"))
+        .help(format!(
+            "put `export {EXPORT}=ALL` at the top of the script"
+        ))
         .repaired_by([(EXPORT, Some("ALL".to_owned()))])
     })
 }

@@ -1,5 +1,4 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
+use crate::code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,

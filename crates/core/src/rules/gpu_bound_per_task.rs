@@ -1,10 +1,11 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use crate::checks::gpus;
-use crate::checks::ownership::Ownership;
-use crate::model::facts::Allocation;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
+use crate::{
+    checks::{gpus, ownership::Ownership},
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{
+        facts::{Allocation, Facts},
+        finding::Finding,
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
@@ -35,13 +36,21 @@ const EXAMPLE: &str = r#"{
 }"#;
 
 fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
-    let (Some(Allocation::Gpus { task, step_count, .. }), Ownership::Own { step, .. }) =
-        (facts.allocation(), ownership)
+    let (
+        Some(Allocation::Gpus {
+            task, step_count, ..
+        }),
+        Ownership::Own { step, .. },
+    ) = (facts.allocation(), ownership)
     else {
         return None;
     };
     (task.len() < *step_count && step.len() < *step_count && !facts.is_unconfined()).then(|| {
-        let message = format!("this task can open {} of the step's {} on the node", step.len(), gpus(*step_count));
+        let message = format!(
+            "this task can open {} of the step's {} on the node",
+            step.len(),
+            gpus(*step_count)
+        );
         Finding::new(Code::GpuBoundPerTask, message)
             .help("for NCCL or CUDA IPC between tasks, add --gres-flags=allow-task-sharing")
     })

@@ -1,8 +1,8 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use crate::checks::ownership::Ownership;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
+use crate::{
+    checks::ownership::Ownership,
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{facts::Facts, finding::Finding},
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
@@ -34,7 +34,10 @@ const EXAMPLE: &str = r#"{
 }"#;
 
 fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
-    let task = facts.task.as_ref().filter(|_| *ownership == Ownership::NoGpus)?;
+    let task = facts
+        .task
+        .as_ref()
+        .filter(|_| *ownership == Ownership::NoGpus)?;
     // `--gres=none` inside a GPU job is a choice.
     if task.job_has_gpus {
         return None;
@@ -44,14 +47,20 @@ fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     if has_any && !facts.setup.known()?.gres.is_managed() {
         return None;
     }
-    let finding = match facts.program.known().and_then(|program| Some((&program.path, program.needs_cuda.as_ref()?))) {
-        Some((path, sign)) => {
-            Finding::new(Code::GpuNotRequested, "the program uses CUDA, and this step asked for no GPU")
-                .evidence([format!("{path}: {sign}")])
-        }
-        None if task.expects_gpus => {
-            Finding::new(Code::GpuNotRequested, "--gpu-preflight was given, and this step has no GPU")
-        }
+    let finding = match facts
+        .program
+        .known()
+        .and_then(|program| Some((&program.path, program.needs_cuda.as_ref()?)))
+    {
+        Some((path, sign)) => Finding::new(
+            Code::GpuNotRequested,
+            "the program uses CUDA, and this step asked for no GPU",
+        )
+        .evidence([format!("{path}: {sign}")]),
+        None if task.expects_gpus => Finding::new(
+            Code::GpuNotRequested,
+            "--gpu-preflight was given, and this step has no GPU",
+        ),
         None => return None,
     };
     Some(finding.help("ask for one with --gres=gpu:1; choosing a GPU node does not"))

@@ -1,13 +1,14 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use crate::checks::gpus;
-use crate::checks::ownership::Ownership;
-use crate::model::devices;
-use crate::model::facts::Allocation;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::mask;
-use crate::model::mask::Mask;
+use crate::{
+    checks::{gpus, ownership::Ownership},
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{
+        devices,
+        facts::{Allocation, Facts},
+        finding::Finding,
+        mask,
+        mask::Mask,
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
@@ -42,7 +43,10 @@ const EXAMPLE: &str = r#"{
 }"#;
 
 fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
-    let setup = facts.setup.known().filter(|setup| setup.gres.is_managed())?;
+    let setup = facts
+        .setup
+        .known()
+        .filter(|setup| setup.gres.is_managed())?;
     let usable = facts.managed_and_reachable();
     let given = match facts.allocation()? {
         Allocation::Gpus { step_count, .. } if facts.is_unconfined() => *step_count,
@@ -58,9 +62,16 @@ fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
     } else {
         "set TaskPlugin=task/cgroup in slurm.conf and ConstrainDevices=yes in cgroup.conf"
     };
-    let message = format!("a step that was given {} can open {}", gpus(given), usable.len());
-    let hides = (given == 0 && facts.mask() != Some(Mask::Hidden)).then(|| (mask::VARIABLE, Some(String::new())));
-    let finding = Finding::new(Code::GpuUnconfined, message).evidence([devices::paths(&usable)]).help(help);
+    let message = format!(
+        "a step that was given {} can open {}",
+        gpus(given),
+        usable.len()
+    );
+    let hides = (given == 0 && facts.mask() != Some(Mask::Hidden))
+        .then(|| (mask::VARIABLE, Some(String::new())));
+    let finding = Finding::new(Code::GpuUnconfined, message)
+        .evidence([devices::paths(&usable)])
+        .help(help);
     // A job that hides the GPUs from itself is as confined as this node can make it.
     (given > 0 || hides.is_some()).then(|| finding.repaired_by(hides))
 }

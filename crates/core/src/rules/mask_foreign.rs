@@ -1,8 +1,8 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use crate::checks::ownership::Ownership;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
+use crate::{
+    checks::ownership::Ownership,
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{facts::Facts, finding::Finding},
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
@@ -33,8 +33,11 @@ fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let value = facts.variable(AMD_MASK)?;
     let only_nvidia = facts.devices.has_nvidia() && !facts.devices.other_vendor;
     (only_nvidia && *ownership != Ownership::NoGpus).then(|| {
-        Finding::new(Code::MaskForeign, format!("{AMD_MASK}={value} is set on a node that has only NVIDIA GPUs"))
-            .help("unset it; an admin can add Flags=nvidia_gpu_env to gres.conf")
-            .repaired_by([(AMD_MASK, None)])
+        Finding::new(
+            Code::MaskForeign,
+            format!("{AMD_MASK}={value} is set on a node that has only NVIDIA GPUs"),
+        )
+        .help("unset it; an admin can add Flags=nvidia_gpu_env to gres.conf")
+        .repaired_by([(AMD_MASK, None)])
     })
 }

@@ -1,15 +1,17 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
 use wire::text::printable;
-use crate::checks::mask::before_task_prolog;
-use crate::checks::mask::is_cudas_concern;
-use crate::checks::ownership::Ownership;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::mask::Mask;
-use crate::model::mask::ORDER;
-use crate::model::mask::ORDERS;
-use crate::model::mask::order_meant_by;
+
+use crate::{
+    checks::{
+        mask::{before_task_prolog, is_cudas_concern},
+        ownership::Ownership,
+    },
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{
+        facts::Facts,
+        finding::Finding,
+        mask::{Mask, ORDER, ORDERS, order_meant_by},
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
@@ -39,17 +41,27 @@ const EXAMPLE: &str = r#"{"/variables/CUDA_DEVICE_ORDER": "pci_bus_id"}"#;
 
 fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
     let value = facts.variable(ORDER)?;
-    if ORDERS.contains(&value) || !is_cudas_concern(facts, ownership) || facts.mask() == Some(Mask::Hidden) {
+    if ORDERS.contains(&value)
+        || !is_cudas_concern(facts, ownership)
+        || facts.mask() == Some(Mask::Hidden)
+    {
         return None;
     }
-    let message = format!("{ORDER} is \"{}\", so CUDA refuses to start", printable(value, 100));
-    let finding = Finding::new(Code::MaskInvalid, message)
-        .evidence([format!("cuInit fails with error 101 unless it is unset, or exactly {}", ORDERS.join(" or "))]);
+    let message = format!(
+        "{ORDER} is \"{}\", so CUDA refuses to start",
+        printable(value, 100)
+    );
+    let finding = Finding::new(Code::MaskInvalid, message).evidence([format!(
+        "cuInit fails with error 101 unless it is unset, or exactly {}",
+        ORDERS.join(" or ")
+    )]);
     let finding = match order_meant_by(value) {
-        Some(order) => finding.help(format!("use {ORDER}={order}")).repaired_by([(ORDER, Some(order.to_owned()))]),
-        None if value.trim_matches(['"', '\'', ' ', '\r']).is_empty() => {
-            finding.help(format!("unset {ORDER}")).repaired_by([(ORDER, None)])
-        }
+        Some(order) => finding
+            .help(format!("use {ORDER}={order}"))
+            .repaired_by([(ORDER, Some(order.to_owned()))]),
+        None if value.trim_matches(['"', '\'', ' ', '\r']).is_empty() => finding
+            .help(format!("unset {ORDER}"))
+            .repaired_by([(ORDER, None)]),
         None => finding.help(format!("unset {ORDER}")),
     };
     Some(before_task_prolog(finding, facts))

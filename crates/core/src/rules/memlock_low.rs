@@ -1,8 +1,8 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use crate::checks::ownership::Ownership;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
+use crate::{
+    checks::ownership::Ownership,
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{facts::Facts, finding::Finding},
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
@@ -40,14 +40,24 @@ const EXAMPLE: &str = r#"{
 const SMALL_MEMLOCK: u64 = 64 << 20;
 
 fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
-    let memlock = facts.around_mpi.memlock.as_ref().filter(|memlock| memlock.bytes <= SMALL_MEMLOCK)?;
-    let message =
-        format!("only {} KiB of memory can be locked, which is too little for MPI over RDMA", memlock.bytes >> 10);
+    let memlock = facts
+        .around_mpi
+        .memlock
+        .as_ref()
+        .filter(|memlock| memlock.bytes <= SMALL_MEMLOCK)?;
+    let message = format!(
+        "only {} KiB of memory can be locked, which is too little for MPI over RDMA",
+        memlock.bytes >> 10
+    );
     let help = if memlock.is_inherited {
         "the limit comes from the submitting shell: give --propagate=NONE, or have an admin set \
          PropagateResourceLimitsExcept=MEMLOCK"
     } else {
         "have an admin set LimitMEMLOCK=infinity for slurmd"
     };
-    Some(Finding::new(Code::MemlockLow, message).evidence([format!("the node has {}", memlock.device)]).help(help))
+    Some(
+        Finding::new(Code::MemlockLow, message)
+            .evidence([format!("the node has {}", memlock.device)])
+            .help(help),
+    )
 }

@@ -1,11 +1,12 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use crate::checks::ownership::Ownership;
-use crate::checks::pmi::loads;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::mpi::Family as MpiFamily;
-use crate::model::mpi::Start;
+use crate::{
+    checks::{ownership::Ownership, pmi::loads},
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{
+        facts::Facts,
+        finding::Finding,
+        mpi::{Family as MpiFamily, Start},
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
@@ -51,11 +52,16 @@ fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
         MpiFamily::Orte | MpiFamily::OpenMpi => !launcher.is_open_mpi,
         // An MPICH that speaks PMIx does start under Open MPI's launcher.
         MpiFamily::Mpich | MpiFamily::Intel => {
-            launcher.is_open_mpi && (matches!(mpi.pmix, Start::Solo | Start::Aborts) || mpi.needs_plain_pmix)
+            launcher.is_open_mpi
+                && (matches!(mpi.pmix, Start::Solo | Start::Aborts) || mpi.needs_plain_pmix)
         }
         MpiFamily::Other => false,
     };
-    let maker = if launcher.is_open_mpi { "Open MPI" } else { "the MPICH family" };
+    let maker = if launcher.is_open_mpi {
+        "Open MPI"
+    } else {
+        "the MPICH family"
+    };
     let message = format!(
         "{} belongs to {maker} and the program to {}, so its ranks will not find each other",
         launcher.path, mpi.name
@@ -63,5 +69,8 @@ fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
     let finding = Finding::new(Code::MpiLauncherMismatch, message)
         .evidence([loads(mpi)])
         .help("use the mpirun of the MPI that the program was built with");
-    (is_foreign && launcher.ranks != Some(1)).then_some(Finding { provisional: mpi.module.is_some(), ..finding })
+    (is_foreign && launcher.ranks != Some(1)).then_some(Finding {
+        provisional: mpi.module.is_some(),
+        ..finding
+    })
 }

@@ -1,15 +1,17 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
-use crate::code::Code;
-use wire::pmi;
-use wire::step::StepId;
-use crate::checks::ownership::Ownership;
-use crate::checks::pmi::is_under_mpirun;
-use crate::checks::pmi::loads;
-use crate::checks::pmi::unset;
-use crate::model::facts::Facts;
-use crate::model::finding::Finding;
-use crate::model::mpi::Family as MpiFamily;
-use crate::model::mpi::Shell;
+use wire::{pmi, step::StepId};
+
+use crate::{
+    checks::{
+        ownership::Ownership,
+        pmi::{is_under_mpirun, loads, unset},
+    },
+    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    model::{
+        facts::Facts,
+        finding::Finding,
+        mpi::{Family as MpiFamily, Shell},
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
@@ -41,7 +43,10 @@ it done for every script with `repair = true` under `[findings.pmi-in-shell]`.
 const EXAMPLE: &str = r#"{"/around_mpi/shell": "terminal", "/variables/SLURM_STEP_ID": "0"}"#;
 
 fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
-    let task = facts.task.as_ref().filter(|task| task.tasks == 1 && !is_under_mpirun(facts))?;
+    let task = facts
+        .task
+        .as_ref()
+        .filter(|task| task.tasks == 1 && !is_under_mpirun(facts))?;
     let program = facts.program.known();
     if program.is_some_and(|program| program.launcher.is_some()) {
         return None;
@@ -50,9 +55,16 @@ fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
         // In a step of srun's the fault is a `pmi-mismatch`. The other steps have no server at all.
         let aborts = mpi.family == MpiFamily::Orte && !matches!(task.step, StepId::Srun(_));
         let id = facts.variable("SLURM_STEP_ID").filter(|_| aborts)?;
-        let message = format!("SLURM_STEP_ID={id} makes {} look for a PMI server that this step lacks", mpi.name);
+        let message = format!(
+            "SLURM_STEP_ID={id} makes {} look for a PMI server that this step lacks",
+            mpi.name
+        );
         let finding = Finding::new(Code::PmiInShell, message).evidence([loads(mpi)]);
-        return Some(finding.help("start it with gpu-preflight run --").repaired_by([("SLURM_STEP_ID", None)]));
+        return Some(
+            finding
+                .help("start it with gpu-preflight run --")
+                .repaired_by([("SLURM_STEP_ID", None)]),
+        );
     }
     let shell = facts.around_mpi.shell?;
     // A kernel starts MPI once, which a PMIx server can serve.
@@ -61,7 +73,8 @@ fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
     if !is_served && !facts.around_mpi.lacks_ssh {
         edits.extend(unset(facts, &["SLURM_STEP_ID"]));
     }
-    // Jupyter closes the socket for all that it starts. Anywhere else it may serve an MPI that cannot do without.
+    // Jupyter closes the socket for all that it starts. Anywhere else it may serve an MPI that
+    // cannot do without.
     if shell == Shell::Notebook {
         edits.extend(unset(facts, &[pmi::VARIABLE]));
     }
@@ -71,9 +84,16 @@ fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
         Shell::Notebook | Shell::Kernel => "notebook",
         Shell::BatchScript | Shell::BatchCommand => "batch script",
     };
-    let message = format!("with {} set, MPI started directly from this {place} can abort", names.join(" and "));
-    let finding = Finding::new(Code::PmiInShell, message).help(format!("unset {}", names.join(" ")));
+    let message = format!(
+        "with {} set, MPI started directly from this {place} can abort",
+        names.join(" and ")
+    );
+    let finding =
+        Finding::new(Code::PmiInShell, message).help(format!("unset {}", names.join(" ")));
     // A script, or a command that is not known to start MPI, may name its files by the step's id.
     let needs_opt_in = matches!(shell, Shell::BatchScript | Shell::BatchCommand);
-    (!edits.is_empty()).then(|| Finding { needs_opt_in, ..finding.repaired_by(edits) })
+    (!edits.is_empty()).then(|| Finding {
+        needs_opt_in,
+        ..finding.repaired_by(edits)
+    })
 }

@@ -13,8 +13,11 @@ use crate::{
 
 /// A step with one A100 under driver 550.
 fn healthy() -> Facts {
-    let node = Node::confined(&[2]).mask("0").card(2, |card| card.capability = Some((8, 0)));
-    node.change(|facts| facts.devices.driver = Some("550.54.15".to_owned())).facts()
+    let node = Node::confined(&[2])
+        .mask("0")
+        .card(2, |card| card.capability = Some((8, 0)));
+    node.change(|facts| facts.devices.driver = Some("550.54.15".to_owned()))
+        .facts()
 }
 
 fn changed_by(example: &str) -> Facts {
@@ -41,7 +44,10 @@ fn the_step_that_the_examples_start_from_hears_nothing() {
 fn each_example_emits_its_code_with_the_message_of_its_snapshot() {
     for code in Code::ALL {
         let Some(example) = code.rule().example else {
-            assert!(matches!(code.rule().found_by, FoundBy::Audit), "{code} needs an example");
+            assert!(
+                matches!(code.rule().found_by, FoundBy::Audit),
+                "{code} needs an example"
+            );
             continue;
         };
         let policy = Policy::new(Config::default(), None);
@@ -59,7 +65,10 @@ fn each_example_emits_its_code_with_the_message_of_its_snapshot() {
 fn each_explanation_has_a_cause_evidence_and_a_cure() {
     for code in Code::ALL {
         for part in ["**Cause.**", "**Evidence.**", "**Cure.**"] {
-            assert!(code.rule().explanation.contains(part), "{code} lacks {part}");
+            assert!(
+                code.rule().explanation.contains(part),
+                "{code} lacks {part}"
+            );
         }
     }
 }

@@ -1,19 +1,21 @@
-//! `audit`: the causes in this node's Slurm configuration and this install, before any job meets them.
+//! `audit`: the causes in this node's Slurm configuration and this install, before any job meets
+//! them.
 
 use std::time::SystemTime;
 
+use preflight_core::{
+    checks,
+    code::Severity,
+    model::{
+        audit::{Survey, release::Release},
+        environment::Environment,
+        finding::Finding,
+        record::{SCHEMA, Verdict},
+    },
+};
 use serde_json::json;
-use preflight_core::code::Severity;
 
-use super::Status;
-use super::print;
-use preflight_core::checks;
-use preflight_core::model::audit::Survey;
-use preflight_core::model::audit::release::Release;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::finding::Finding;
-use preflight_core::model::record::SCHEMA;
-use preflight_core::model::record::Verdict;
+use super::{Status, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,15 +32,23 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Status {
     let slurm_conf = host::step::slurm_conf(&Environment::of_this_process());
-    let survey = crate::audit::survey::survey(&slurm_conf, arguments.node.as_deref())
-        .map_err(|cause| format!("Slurm's configuration cannot be read: {cause}; SLURM_CONF can name another"))?;
-    let survey = Survey { upgrade: arguments.slurm, ..survey };
+    let survey =
+        crate::audit::survey::survey(&slurm_conf, arguments.node.as_deref()).map_err(|cause| {
+            format!("Slurm's configuration cannot be read: {cause}; SLURM_CONF can name another")
+        })?;
+    let survey = Survey {
+        upgrade: arguments.slurm,
+        ..survey
+    };
     let advice = checks::audit::run(&survey);
     let findings: Vec<Finding> = advice.iter().map(|advice| advice.finding.clone()).collect();
     let verdict = Verdict::of(&findings);
     print(&if arguments.json {
-        let mpi: Vec<_> =
-            survey.mpi.iter().map(|plugin| json!({"name": plugin.name, "loads": plugin.failure.is_none()})).collect();
+        let mpi: Vec<_> = survey
+            .mpi
+            .iter()
+            .map(|plugin| json!({"name": plugin.name, "loads": plugin.failure.is_none()}))
+            .collect();
         let audit = json!({
             "schema": SCHEMA,
             "time": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -55,5 +65,7 @@ pub fn run(arguments: &Arguments) -> Status {
     } else {
         crate::audit::text::text(&survey, verdict, &advice)
     })?;
-    Ok(findings.iter().any(|finding| finding.stands_as(Severity::Error)))
+    Ok(findings
+        .iter()
+        .any(|finding| finding.stands_as(Severity::Error)))
 }

@@ -1,4 +1,5 @@
-//! `check`: the report on this shell or a command, or on facts that were saved elsewhere. It changes nothing.
+//! `check`: the report on this shell or a command, or on facts that were saved elsewhere. It
+//! changes nothing.
 
 use std::{
     ffi::OsString,
@@ -74,8 +75,16 @@ pub fn run(arguments: &Arguments) -> Status {
         Some(path) => replay(path).map_err(|cause| format!("{}: {cause}", path.display()))?,
         None => look(arguments)?,
     };
-    print(&if arguments.json { json(&checked, true)? } else { text(&checked) })?;
-    Ok(checked.record.findings.iter().any(|finding| finding.stands_as(Severity::Error)))
+    print(&if arguments.json {
+        json(&checked, true)?
+    } else {
+        text(&checked)
+    })?;
+    Ok(checked
+        .record
+        .findings
+        .iter()
+        .any(|finding| finding.stands_as(Severity::Error)))
 }
 
 fn look(arguments: &Arguments) -> Result<Checked, String> {
@@ -86,9 +95,20 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
         Place::Outside => (None, None),
         Place::Unknown(doubt) => (None, Some(doubt.to_owned())),
     };
-    let named = arguments.config.as_deref().or(step.as_ref().and_then(|step| step.config.as_deref()));
-    let policy = Policy::new(host::config::load(named, &host::step::slurm_conf(&environment))?, step.as_ref());
-    let mut engine = Engine::new(step.clone().unwrap_or_default(), policy.clone(), NodeFacts::default(), ask_nvml(step.as_ref()));
+    let named = arguments
+        .config
+        .as_deref()
+        .or(step.as_ref().and_then(|step| step.config.as_deref()));
+    let policy = Policy::new(
+        host::config::load(named, &host::step::slurm_conf(&environment))?,
+        step.as_ref(),
+    );
+    let mut engine = Engine::new(
+        step.clone().unwrap_or_default(),
+        policy.clone(),
+        NodeFacts::default(),
+        ask_nvml(step.as_ref()),
+    );
 
     let subject = Subject {
         moment: Moment::Check,
@@ -104,8 +124,16 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
     };
     let mut outcome = engine.judge(&subject);
     if arguments.deep && outcome.cuda_should_work() {
-        let trial = cuda::list_devices(Path::new(OWN_BINARY), outcome.environment.entries(), cuda::PATIENCE);
-        outcome = engine.judge(&Subject { trial: Some(&trial), deadline: Instant::now() + PATIENCE, ..subject });
+        let trial = cuda::list_devices(
+            Path::new(OWN_BINARY),
+            outcome.environment.entries(),
+            cuda::PATIENCE,
+        );
+        outcome = engine.judge(&Subject {
+            trial: Some(&trial),
+            deadline: Instant::now() + PATIENCE,
+            ..subject
+        });
     }
     outcome.facts.kernel = aim.kernel;
     if aim.doubt.is_some()
@@ -113,7 +141,10 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
     {
         software.forget_search_results(false);
     }
-    outcome.facts.gaps.extend(aim.doubt.into_iter().chain(doubt));
+    outcome
+        .facts
+        .gaps
+        .extend(aim.doubt.into_iter().chain(doubt));
     if !outcome.facts.gaps.is_empty() {
         outcome.decision = repair::replay(&outcome.facts, &policy, false);
     }
@@ -127,9 +158,23 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
 /// A registration with the fabric that has outlasted CUDA's wait once is not given that long again.
 fn ask_nvml(step: Option<&Step>) -> AskNvml {
     let snapshot = step.map(host::snapshot::load).unwrap_or_default();
-    let gpus = snapshot.known().into_iter().flat_map(|snapshot| &snapshot.health.gpus);
-    let stuck: Vec<_> = gpus.filter(|gpu| gpu.is_stuck_in_fabric()).map(|gpu| gpu.target.clone()).collect();
-    Box::new(move |targets, limit| nvml::ask(&Order { stuck_in_fabric: stuck.clone(), ..Order::of(targets) }, limit))
+    let gpus = snapshot
+        .known()
+        .into_iter()
+        .flat_map(|snapshot| &snapshot.health.gpus);
+    let stuck: Vec<_> = gpus
+        .filter(|gpu| gpu.is_stuck_in_fabric())
+        .map(|gpu| gpu.target.clone())
+        .collect();
+    Box::new(move |targets, limit| {
+        nvml::ask(
+            &Order {
+                stuck_in_fabric: stuck.clone(),
+                ..Order::of(targets)
+            },
+            limit,
+        )
+    })
 }
 
 /// What is to be checked: a command, the kernel whose cell we run in, or else this shell.
@@ -146,29 +191,62 @@ struct Aim {
 fn aim(arguments: &Arguments, environment: &Environment) -> Result<Aim, String> {
     let environment = environment.clone();
     if let Some(name) = arguments.kernel.clone() {
-        return deadline::within(PATIENCE, &format!("looking for the kernel {name}"), move || {
-            let Start { command, environment, kernel, doubt } = jupyter::start_of(&name, &environment)?;
-            Ok(Aim { command, process: None, environment, kernel: Some(kernel), doubt })
-        });
+        return deadline::within(
+            PATIENCE,
+            &format!("looking for the kernel {name}"),
+            move || {
+                let Start {
+                    command,
+                    environment,
+                    kernel,
+                    doubt,
+                } = jupyter::start_of(&name, &environment)?;
+                Ok(Aim {
+                    command,
+                    process: None,
+                    environment,
+                    kernel: Some(kernel),
+                    doubt,
+                })
+            },
+        );
     }
     if let Some(name) = arguments.command.first().cloned() {
         let command = arguments.command.clone();
-        return deadline::within(PATIENCE, &format!("looking for {}", name.display()), move || {
-            if !launch::find(&View::default(), &name, &environment).is_some_and(|path| path.is_file()) {
-                return Err(format!("{}: no such program", name.display()));
-            }
-            Ok(Aim { command, environment, ..Aim::default() })
-        });
+        return deadline::within(
+            PATIENCE,
+            &format!("looking for {}", name.display()),
+            move || {
+                if !launch::find(&View::default(), &name, &environment)
+                    .is_some_and(|path| path.is_file())
+                {
+                    return Err(format!("{}: no such program", name.display()));
+                }
+                Ok(Aim {
+                    command,
+                    environment,
+                    ..Aim::default()
+                })
+            },
+        );
     }
     deadline::within(PATIENCE, "looking for this cell's kernel", move || {
         let (process, kernel) = jupyter::enclosing(&environment).unzip();
-        Ok(Aim { process, kernel, environment, ..Aim::default() })
+        Ok(Aim {
+            process,
+            kernel,
+            environment,
+            ..Aim::default()
+        })
     })
 }
 
 fn earlier(step: &Step) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
-    for finding in host::step::records(step).into_iter().flat_map(|record| record.findings) {
+    for finding in host::step::records(step)
+        .into_iter()
+        .flat_map(|record| record.findings)
+    {
         if finding.matters() && !findings.iter().any(|other| other.key() == finding.key()) {
             findings.push(finding);
         }
@@ -180,18 +258,48 @@ fn earlier(step: &Step) -> Vec<Finding> {
 fn replay(path: &Path) -> Result<Checked, String> {
     let saved: Checked = saved(path, "check --json")?;
     if saved.record.schema > SCHEMA {
-        return Err(format!("its schema is {}, and this gpu-preflight reads {SCHEMA}", saved.record.schema));
+        return Err(format!(
+            "its schema is {}, and this gpu-preflight reads {SCHEMA}",
+            saved.record.schema
+        ));
     }
     let decision = repair::replay(&saved.facts, &Policy::new(Config::default(), None), false);
-    let outcome = Outcome { facts: saved.facts, decision, environment: Environment::default() };
-    let record = Record { time: saved.record.time.clone(), ..saved.record.with(outcome.report(Moment::Check)) };
-    Ok(Checked { record, earlier: saved.earlier, facts: outcome.facts })
+    let outcome = Outcome {
+        facts: saved.facts,
+        decision,
+        environment: Environment::default(),
+    };
+    let record = Record {
+        time: saved.record.time.clone(),
+        ..saved.record.with(outcome.report(Moment::Check))
+    };
+    Ok(Checked {
+        record,
+        earlier: saved.earlier,
+        facts: outcome.facts,
+    })
 }
 
-fn text(Checked { record, earlier, facts }: &Checked) -> String {
+fn text(
+    Checked {
+        record,
+        earlier,
+        facts,
+    }: &Checked,
+) -> String {
     let listed = |findings: &[Finding]| {
-        findings.iter().map(|finding| message::finding(finding, &record.node)).collect::<String>()
+        findings
+            .iter()
+            .map(|finding| message::finding(finding, &record.node))
+            .collect::<String>()
     };
     let now = message::summary(record, facts) + &listed(&record.findings);
-    if earlier.is_empty() { now } else { format!("Found earlier in this job:\n{}\nNow:\n{now}", listed(earlier)) }
+    if earlier.is_empty() {
+        now
+    } else {
+        format!(
+            "Found earlier in this job:\n{}\nNow:\n{now}",
+            listed(earlier)
+        )
+    }
 }

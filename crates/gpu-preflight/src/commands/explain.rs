@@ -1,11 +1,8 @@
 //! `explain`: the registry, for a terminal or as the reference page.
 
-use preflight_core::code::Audience;
-use preflight_core::code::Code;
-use preflight_core::code::Repairs;
+use preflight_core::code::{Audience, Code, Repairs};
 
-use super::Status;
-use super::print;
+use super::{Status, print};
 
 const WIDTH: usize = 100;
 
@@ -20,18 +17,27 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Status {
     let text = match arguments.code {
-        Some(code) => format!("{code} ({})\n\n{}", traits(code), wrapped(&code.rule().explanation.replace("**", ""))),
+        Some(code) => format!(
+            "{code} ({})\n\n{}",
+            traits(code),
+            wrapped(&code.rule().explanation.replace("**", ""))
+        ),
         None if arguments.markdown => page(),
-        None => {
-            Code::ALL.iter().map(|code| format!("{code:22} {:8} {}\n", code.rule().severity, code.summary())).collect()
-        }
+        None => Code::ALL
+            .iter()
+            .map(|code| format!("{code:22} {:8} {}\n", code.rule().severity, code.summary()))
+            .collect(),
     };
     print(&text).map(|()| false)
 }
 
 fn traits(code: Code) -> String {
     let entry = code.rule();
-    let audience = if entry.audience == Audience::Admin { ", for admins" } else { "" };
+    let audience = if entry.audience == Audience::Admin {
+        ", for admins"
+    } else {
+        ""
+    };
     let repairs = match entry.repairs {
         Repairs::Never => "",
         Repairs::OptIn => ", repaired if the site opts in",
@@ -46,7 +52,11 @@ fn wrapped(text: &str) -> String {
         let mut column = 0;
         for word in paragraph.split(' ') {
             if column > 0 {
-                column = if column + word.len() < WIDTH { column + 1 } else { 0 };
+                column = if column + word.len() < WIDTH {
+                    column + 1
+                } else {
+                    0
+                };
                 wrapped.push(if column == 0 { '\n' } else { ' ' });
             }
             wrapped.push_str(word);
@@ -58,12 +68,22 @@ fn wrapped(text: &str) -> String {
 }
 
 fn page() -> String {
-    let mut page = "# Findings\n\n`make docs` writes this page from the registry, which `gpu-preflight explain CODE` also prints.\n\
-                    A site changes severities and repairs in [its config](config.md).\n\n| Code | Default | When |\n|---|---|---|\n"
+    let mut page = "# Findings\n\n`make docs` writes this page from the registry, which \
+                    `gpu-preflight explain CODE` also prints.\nA site changes severities and \
+                    repairs in [its config](config.md).\n\n| Code | Default | When \
+                    |\n|---|---|---|\n"
         .to_owned();
+    page.extend(Code::ALL.iter().map(|code| {
+        format!(
+            "| [`{code}`](#{code}) | {} | {} |\n",
+            traits(*code),
+            code.summary()
+        )
+    }));
     page.extend(
-        Code::ALL.iter().map(|code| format!("| [`{code}`](#{code}) | {} | {} |\n", traits(*code), code.summary())),
+        Code::ALL
+            .iter()
+            .map(|code| format!("\n## {code}\n\n{}", code.rule().explanation)),
     );
-    page.extend(Code::ALL.iter().map(|code| format!("\n## {code}\n\n{}", code.rule().explanation)));
     page
 }

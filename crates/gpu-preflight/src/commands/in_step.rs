@@ -1,12 +1,6 @@
 //! What `run` and `task-prolog` share: they check from inside a step, where no inspector answers.
 
-use std::{
-    ffi::OsString,
-    os::unix::net::UnixDatagram,
-    path::Path,
-    process,
-    time::Duration,
-};
+use std::{ffi::OsString, os::unix::net::UnixDatagram, path::Path, process, time::Duration};
 
 use host::{deadline, syslog};
 use inspect::verdict::CheckCommand;
@@ -30,7 +24,12 @@ use super::once::Once;
 const FOR_SYSLOG: Duration = Duration::from_millis(800);
 
 /// Has a child make the check, so that a crash or a hang there is harmless.
-pub fn ask(step: &Step, moment: Moment, command: &[OsString], environment: &Environment) -> Result<Verdict, String> {
+pub fn ask(
+    step: &Step,
+    moment: Moment,
+    command: &[OsString],
+    environment: &Environment,
+) -> Result<Verdict, String> {
     let question = Question {
         local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
         pid: process::id(),
@@ -40,15 +39,25 @@ pub fn ask(step: &Step, moment: Moment, command: &[OsString], environment: &Envi
         trial: None,
         deadline: Deadline::after(DEFAULT_TIMEOUT),
     };
-    let mut request = CheckCommand { step: step.clone(), moment, question };
+    let mut request = CheckCommand {
+        step: step.clone(),
+        moment,
+        question,
+    };
     let part = Program::part(OWN_BINARY, "check").lineage(Lineage::Shielded);
     loop {
-        let answer = part.ask(&request, &[], DEFAULT_TIMEOUT).and_then(|mut dialogue| dialogue.receive());
+        let answer = part
+            .ask(&request, &[], DEFAULT_TIMEOUT)
+            .and_then(|mut dialogue| dialogue.receive());
         match answer.map_err(|failure| format!("the check {failure}"))? {
             Answer::Verdict(verdict) => return Ok(verdict),
             Answer::Unchecked(cause) => return Err(cause),
             Answer::TryCuda(environment) => {
-                request.question.trial = Some(cuda::list_devices(Path::new(OWN_BINARY), &environment, cuda::PATIENCE));
+                request.question.trial = Some(cuda::list_devices(
+                    Path::new(OWN_BINARY),
+                    &environment,
+                    cuda::PATIENCE,
+                ));
                 request.question.deadline = Deadline::after(DEFAULT_TIMEOUT);
             }
         }
@@ -60,14 +69,21 @@ pub fn record(text: &str, step: &Step, once: &Once) {
     if let Ok(packet) = protocol::encode(&ToRecorder::Report(text.to_owned()))
         && let Ok(socket) = UnixDatagram::unbound()
         && socket.set_nonblocking(true).is_ok()
-        && socket.send_to(&packet, JobFolder::of(step.job, step.uid).socket(step.id)).is_ok()
+        && socket
+            .send_to(&packet, JobFolder::of(step.job, step.uid).socket(step.id))
+            .is_ok()
     {
         return;
     }
-    let Ok(report) = serde_json::from_str::<Report>(text) else { return };
+    let Ok(report) = serde_json::from_str::<Report>(text) else {
+        return;
+    };
     let mut has_news = once.is_first(true, "record");
     for finding in report.findings.iter().filter(|finding| finding.matters()) {
-        has_news |= once.is_first(!finding.concerns_user(), &format!("record {}", finding.key()));
+        has_news |= once.is_first(
+            !finding.concerns_user(),
+            &format!("record {}", finding.key()),
+        );
     }
     if !has_news {
         return;

@@ -22,9 +22,14 @@ pub fn run(share: &Path) -> Status {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "gpu-preflight", &mut script);
             fs::create_dir_all(share.join(folder))?;
-            fs::write(share.join(folder).join(shell.file_name("gpu-preflight")), script)?;
+            fs::write(
+                share.join(folder).join(shell.file_name("gpu-preflight")),
+                script,
+            )?;
         }
         Ok(())
     };
-    write().map(|()| false).map_err(|error| format!("{}: {error}", share.display()))
+    write()
+        .map(|()| false)
+        .map_err(|error| format!("{}: {error}", share.display()))
 }

@@ -59,7 +59,11 @@ pub type Status = Result<bool, String>;
 
 pub fn run() -> Status {
     // Slurm kills the task, or drains the node, when one of these fails.
-    let must_not_fail = env::args_os().nth(1).is_some_and(|word| ["task-prolog", "prolog", "epilog"].iter().any(|name| word == *name));
+    let must_not_fail = env::args_os().nth(1).is_some_and(|word| {
+        ["task-prolog", "prolog", "epilog"]
+            .iter()
+            .any(|name| word == *name)
+    });
     match Command::try_parse() {
         Ok(Command::Check(arguments)) => check::run(&arguments),
         Ok(Command::Run(arguments)) => run::run(&arguments),
@@ -80,7 +84,11 @@ pub fn exit_code(status: Status) -> ExitCode {
     match status {
         Ok(found_error) => ExitCode::from(u8::from(found_error)),
         Err(cause) => {
-            let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(&cause, 4000));
+            let _ = writeln!(
+                io::stderr(),
+                "gpu-preflight: {}",
+                wire::text::printable(&cause, 4000)
+            );
             ExitCode::from(2)
         }
     }
@@ -90,15 +98,24 @@ pub fn exit_code(status: Status) -> ExitCode {
 fn give_up(cause: &str) -> bool {
     let cause = cause.lines().next().unwrap_or_default();
     syslog::trouble(None, cause);
-    let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(cause, 1000));
+    let _ = writeln!(
+        io::stderr(),
+        "gpu-preflight: {}",
+        wire::text::printable(cause, 1000)
+    );
     false
 }
 
 /// Writes to stdout. A reader that has gone, such as `head`, is no error.
 fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<(), String> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}")),
+    match stdout
+        .write_all(text.as_ref())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(format!("cannot write the output: {error}"))
+        }
         _ => Ok(()),
     }
 }
@@ -112,8 +129,13 @@ fn saved<T: DeserializeOwned>(path: &Path, command: &str) -> Result<T, String> {
         File::open(path).and_then(|file| text_of(file, LARGEST))
     };
     let text = text.map_err(|error| error.to_string())?;
-    // A job's output file has other lines around it. Those before it are blanked, so that an error's line is right.
-    let start = if text.trim_start().starts_with('{') { 0 } else { text.find("\n{").unwrap_or(0) };
+    // A job's output file has other lines around it. Those before it are blanked, so that an
+    // error's line is right.
+    let start = if text.trim_start().starts_with('{') {
+        0
+    } else {
+        text.find("\n{").unwrap_or(0)
+    };
     let padded = "\n".repeat(text[..start].matches('\n').count()) + &text[start..];
     T::deserialize(&mut serde_json::Deserializer::from_str(&padded))
         .map_err(|error| format!("not the output of `gpu-preflight {command}`: {error}"))
@@ -121,6 +143,11 @@ fn saved<T: DeserializeOwned>(path: &Path, command: &str) -> Result<T, String> {
 
 /// `value` as JSON with a line break after it.
 fn json(value: &impl serde::Serialize, pretty: bool) -> Result<String, String> {
-    let text = if pretty { serde_json::to_string_pretty(value) } else { serde_json::to_string(value) };
-    text.map(|text| text + "\n").map_err(|error| error.to_string())
+    let text = if pretty {
+        serde_json::to_string_pretty(value)
+    } else {
+        serde_json::to_string(value)
+    };
+    text.map(|text| text + "\n")
+        .map_err(|error| error.to_string())
 }

@@ -33,21 +33,35 @@ pub fn run(arguments: &Arguments) -> Status {
     let environment = Environment::of_this_process();
     let node = host::plugstack::applied_to(Step {
         config: arguments.site.config.clone(),
-        node: environment.text("SLURMD_NODENAME").unwrap_or_else(host::step::host_name),
+        node: environment
+            .text("SLURMD_NODENAME")
+            .unwrap_or_else(host::step::host_name),
         slurm_conf: host::step::slurm_conf(&environment),
         slurm_bin: arguments.site.slurm_bin.clone(),
         ..Step::default()
     });
-    let (record, facts) = root::node::check(&node, &host::config::policy_for(&node)?, !arguments.dry_run);
+    let (record, facts) =
+        root::node::check(&node, &host::config::policy_for(&node)?, !arguments.dry_run);
     if arguments.json {
         let mut object = serde_json::to_value(&record).map_err(|error| error.to_string())?;
         object["facts"] = serde_json::to_value(&facts).map_err(|error| error.to_string())?;
         print(&json(&object, true)?)?;
     } else {
         let summary = message::summary(&record, &facts);
-        let mut text: String = summary.split_inclusive('\n').filter(|line| !line.starts_with("  mask:")).collect();
-        text.extend(record.findings.iter().map(|finding| message::finding(finding, &record.node)));
+        let mut text: String = summary
+            .split_inclusive('\n')
+            .filter(|line| !line.starts_with("  mask:"))
+            .collect();
+        text.extend(
+            record
+                .findings
+                .iter()
+                .map(|finding| message::finding(finding, &record.node)),
+        );
         print(&text)?;
     }
-    Ok(record.findings.iter().any(|finding| finding.stands_as(Severity::Error)))
+    Ok(record
+        .findings
+        .iter()
+        .any(|finding| finding.stands_as(Severity::Error)))
 }

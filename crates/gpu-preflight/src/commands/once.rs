@@ -1,4 +1,5 @@
-//! Empty files in the user's own folder under /tmp, by which tasks agree on who speaks when no plugin does it for them.
+//! Empty files in the user's own folder under /tmp, by which tasks agree on who speaks when no
+//! plugin does it for them.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -19,18 +20,33 @@ pub struct Once<'a> {
 
 impl<'a> Once<'a> {
     pub fn open(step: &'a Step) -> Self {
-        Self { folder: format!("/tmp/gpu-preflight-{}", step.uid).into(), step }
+        Self {
+            folder: format!("/tmp/gpu-preflight-{}", step.uid).into(),
+            step,
+        }
     }
 
     /// Without a folder of the user's own, every task speaks.
     pub fn is_first(&self, per_job: bool, key: &str) -> bool {
         let _ = DirBuilder::new().mode(0o700).create(&self.folder);
-        if !fs::symlink_metadata(&self.folder).is_ok_and(|status| status.is_dir() && status.uid() == self.step.uid) {
+        if !fs::symlink_metadata(&self.folder)
+            .is_ok_and(|status| status.is_dir() && status.uid() == self.step.uid)
+        {
             return true;
         }
-        let scope = if per_job { String::new() } else { format!(".{}", self.step.id) };
-        let mark = self.folder.join(format!("{}{scope} {}", self.step.job, key.replace('/', " ")));
-        let is_first = File::create_new(mark).err().is_none_or(|error| error.kind() != ErrorKind::AlreadyExists);
+        let scope = if per_job {
+            String::new()
+        } else {
+            format!(".{}", self.step.id)
+        };
+        let mark = self.folder.join(format!(
+            "{}{scope} {}",
+            self.step.job,
+            key.replace('/', " ")
+        ));
+        let is_first = File::create_new(mark)
+            .err()
+            .is_none_or(|error| error.kind() != ErrorKind::AlreadyExists);
         if is_first && per_job {
             self.remove_old();
         }

@@ -15,7 +15,9 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Status {
     let Some(job) = job_from_environment() else {
-        return Ok(give_up("prolog runs as root before a job, as Slurm's Prolog"));
+        return Ok(give_up(
+            "prolog runs as root before a job, as Slurm's Prolog",
+        ));
     };
     root::prolog::from_script(host::plugstack::applied_to(Step {
         site_mode: arguments.mode,

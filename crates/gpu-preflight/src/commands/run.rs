@@ -1,4 +1,5 @@
-//! `run`: check, repair, and become the command. No fault of the check's keeps the command from running.
+//! `run`: check, repair, and become the command. No fault of the check's keeps the command from
+//! running.
 
 use std::{
     ffi::{CString, OsString, c_char},
@@ -35,7 +36,8 @@ pub struct Arguments {
 static SIGPIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
 static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
-/// Before `main`, Rust ignores SIGPIPE and opens /dev/null for closed stdio. The command must inherit neither.
+/// Before `main`, Rust ignores SIGPIPE and opens /dev/null for closed stdio. The command must
+/// inherit neither.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_INHERITANCE: extern "C" fn() = {
@@ -57,18 +59,30 @@ pub fn run(arguments: &Arguments) -> Status {
     let mut environment = Environment::of_this_process();
     match std::panic::catch_unwind(|| ask(arguments, &environment)) {
         Ok(Ok(verdict)) if verdict.stop => return Ok(true),
-        Ok(Ok(verdict)) => {for (name, value) in &verdict.edits { environment.edit(name, value.as_ref().map(AsRef::as_ref)); }}
+        Ok(Ok(verdict)) => {
+            for (name, value) in &verdict.edits {
+                environment.edit(name, value.as_ref().map(AsRef::as_ref));
+            }
+        }
         Ok(Err(cause)) => say(&format!("not checked: {cause}")),
         Err(_) => {}
     }
     let error = become_command(&arguments.command, environment);
     say(&format!("{}: {error}", arguments.command[0].display()));
     // As a shell does.
-    process::exit(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+    process::exit(if error.kind() == ErrorKind::NotFound {
+        127
+    } else {
+        126
+    })
 }
 
 fn say(text: &str) {
-    let _ = writeln!(io::stderr(), "gpu-preflight: {}", wire::text::printable(text, 1000));
+    let _ = writeln!(
+        io::stderr(),
+        "gpu-preflight: {}",
+        wire::text::printable(text, 1000)
+    );
 }
 
 /// Makes the check, and passes on what it found.
@@ -85,13 +99,20 @@ fn ask(arguments: &Arguments, environment: &Environment) -> Result<Verdict, Stri
         Place::Unknown(doubt) => (in_no_step(Origin::Unknown), Some(doubt)),
     };
     step.config = arguments.config.clone().or(step.config);
-    let moment = Moment::Run(if arguments.strict { Mode::Strict } else { Mode::Fix });
+    let moment = Moment::Run(if arguments.strict {
+        Mode::Strict
+    } else {
+        Mode::Fix
+    });
     let verdict = in_step::ask(&step, moment, &arguments.command, environment)?;
     let once = Once::open(&step);
     // A step's tasks speak once between them. A script that runs several commands hears of each.
     let is_first = |notice: &&Notice| step.tasks < 2 || once.is_first(false, &notice.key);
     // A command that is not run always says why.
-    let messages = verdict.messages.iter().filter(|message| is_first(message) || verdict.stop);
+    let messages = verdict
+        .messages
+        .iter()
+        .filter(|message| is_first(message) || verdict.stop);
     let text: String = messages.map(|message| message.text.as_str()).collect();
     let _ = io::stderr().write_all(text.as_bytes());
     if let Some(doubt) = doubt
@@ -110,21 +131,36 @@ fn ask(arguments: &Arguments, environment: &Environment) -> Result<Verdict, Stri
 /// Returns only if the command cannot be run. The standard library's `exec` would reset signals.
 fn become_command(command: &[OsString], environment: Environment) -> io::Error {
     let strings = |words: &[OsString]| -> Vec<CString> {
-        words.iter().map(|word| CString::new(word.as_bytes()).unwrap_or_default()).collect()
+        words
+            .iter()
+            .map(|word| CString::new(word.as_bytes()).unwrap_or_default())
+            .collect()
     };
     let pointers = |strings: &[CString]| -> Vec<*const c_char> {
-        strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+        strings
+            .iter()
+            .map(|string| string.as_ptr())
+            .chain([ptr::null()])
+            .collect()
     };
     let (words, entries) = (strings(command), strings(&environment.into_entries()));
-    // SAFETY: both lists end in null, and their strings outlive the call. The closed descriptors are /dev/null.
+    // SAFETY: both lists end in null, and their strings outlive the call. The closed descriptors
+    // are /dev/null.
     unsafe {
         if !SIGPIPE_WAS_IGNORED.load(Relaxed) {
             libc::signal(libc::SIGPIPE, libc::SIG_DFL);
         }
-        for (descriptor, _) in (0..).zip(&WAS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed)) {
+        for (descriptor, _) in (0..)
+            .zip(&WAS_CLOSED)
+            .filter(|(_, was_closed)| was_closed.load(Relaxed))
+        {
             libc::close(descriptor);
         }
-        libc::execvpe(words[0].as_ptr(), pointers(&words).as_ptr(), pointers(&entries).as_ptr());
+        libc::execvpe(
+            words[0].as_ptr(),
+            pointers(&words).as_ptr(),
+            pointers(&entries).as_ptr(),
+        );
     }
     io::Error::last_os_error()
 }

@@ -1,21 +1,20 @@
-//! `selftest`: whether the real driver does what the checks predict. It creates no context and changes nothing.
+//! `selftest`: whether the real driver does what the checks predict. It creates no context and
+//! changes nothing.
 
 use std::path::{Path, PathBuf};
 
+use preflight_core::{
+    checks,
+    model::{
+        environment::Environment,
+        selftest::{Agreement, Comparison, Observations, SCHEMA},
+    },
+};
 use serde::Serialize;
 use wire::text::printable;
 
-use super::Status;
-use super::json;
-use super::print;
-use super::saved;
-use preflight_core::checks;
+use super::{Status, json, print, saved};
 use crate::selftest;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::selftest::Agreement;
-use preflight_core::model::selftest::Comparison;
-use preflight_core::model::selftest::Observations;
-use preflight_core::model::selftest::SCHEMA;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -44,7 +43,13 @@ pub fn run(arguments: &Arguments) -> Status {
     };
     let comparisons = checks::selftest::compare(&observations);
     if arguments.json {
-        print(&json(&Report { observations: &observations, comparisons: &comparisons }, true)?)?;
+        print(&json(
+            &Report {
+                observations: &observations,
+                comparisons: &comparisons,
+            },
+            true,
+        )?)?;
     } else {
         print(&(heading(&observations) + &table(&comparisons) + &conclusion(&comparisons)))?;
     }
@@ -64,7 +69,10 @@ fn observe(arguments: &Arguments) -> Result<Observations, String> {
 fn load(path: &Path) -> Result<Observations, String> {
     let observations: Observations = saved(path, "selftest --json")?;
     if observations.schema > SCHEMA {
-        return Err(format!("its schema is {}, and this gpu-preflight reads {SCHEMA}", observations.schema));
+        return Err(format!(
+            "its schema is {}, and this gpu-preflight reads {SCHEMA}",
+            observations.schema
+        ));
     }
     if observations.trials.is_empty() {
         return Err("it has no trial of cuInit".to_owned());
@@ -73,15 +81,23 @@ fn load(path: &Path) -> Result<Observations, String> {
 }
 
 fn count(comparisons: &[Comparison], verdict: Agreement) -> usize {
-    comparisons.iter().filter(|row| row.verdict == verdict).count()
+    comparisons
+        .iter()
+        .filter(|row| row.verdict == verdict)
+        .count()
 }
 
 fn heading(observations: &Observations) -> String {
     let devices = &observations.devices;
-    let slowest = observations.trials.iter().map(|trial| trial.ms).max().unwrap_or_default();
+    let slowest = observations
+        .trials
+        .iter()
+        .map(|trial| trial.ms)
+        .max()
+        .unwrap_or_default();
     format!(
-        "Driver {}. {} of {} GPUs can be opened {} a job, under cgroup v{}.\n\
-         NVML took {} ms, and cuInit at most {slowest} ms. The order is PCI_BUS_ID unless a row gives another.\n\n",
+        "Driver {}. {} of {} GPUs can be opened {} a job, under cgroup v{}.\nNVML took {} ms, and \
+         cuInit at most {slowest} ms. The order is PCI_BUS_ID unless a row gives another.\n\n",
         printable(devices.driver.as_deref().unwrap_or("unknown"), 40),
         devices.reachable().len(),
         devices.addresses.len(),
@@ -94,7 +110,13 @@ fn heading(observations: &Observations) -> String {
 /// The question comes last, because a mask can be long.
 fn table(comparisons: &[Comparison]) -> String {
     let mut rows = vec![["VERDICT", "PREDICTED", "THE DRIVER", "QUESTION"].map(str::to_owned)];
-    for Comparison { question, predicted, observed, verdict } in comparisons {
+    for Comparison {
+        question,
+        predicted,
+        observed,
+        verdict,
+    } in comparisons
+    {
         let verdict = match verdict {
             Agreement::Agrees => "agrees",
             Agreement::Differs => "DIFFERS",
@@ -102,7 +124,12 @@ fn table(comparisons: &[Comparison]) -> String {
         };
         rows.push([verdict, predicted, observed, question].map(|cell| printable(cell, 300)));
     }
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or_default()
+    };
     let (first, second, third) = (width(0), width(1), width(2));
     let line = |[verdict, predicted, observed, question]: &[String; 4]| {
         format!("{verdict:first$}  {predicted:second$}  {observed:third$}  {question}\n")
@@ -111,11 +138,18 @@ fn table(comparisons: &[Comparison]) -> String {
 }
 
 fn conclusion(comparisons: &[Comparison]) -> String {
-    let [agree, differ, noted] =
-        [Agreement::Agrees, Agreement::Differs, Agreement::NotPredicted].map(|verdict| count(comparisons, verdict));
+    let [agree, differ, noted] = [
+        Agreement::Agrees,
+        Agreement::Differs,
+        Agreement::NotPredicted,
+    ]
+    .map(|verdict| count(comparisons, verdict));
     let advice = match differ {
         0 => "",
-        _ => "If `gpu-preflight check --deep` finds no fault here, please report this with the output of --json.\n",
+        _ => {
+            "If `gpu-preflight check --deep` finds no fault here, please report this with the \
+             output of --json.\n"
+        }
     };
     format!("\n{agree} agree, {differ} differ, and {noted} are not predicted.\n{advice}")
 }

@@ -29,13 +29,18 @@ pub fn run(arguments: &Arguments) -> Status {
     let environment = Environment::of_this_process();
     let mut step = match host::step::place(&environment) {
         Place::Step(step) => *step,
-        Place::Outside => return Ok(give_up("task-prolog runs in a job's task, as Slurm's TaskProlog")),
+        Place::Outside => {
+            return Ok(give_up(
+                "task-prolog runs in a job's task, as Slurm's TaskProlog",
+            ));
+        }
         Place::Unknown(doubt) => {
             syslog::trouble(None, &format!("a task was not checked: {doubt}"));
             return Ok(false);
         }
     };
-    // slurmstepd has just written a batch step's partition, and nothing of the user's has run since.
+    // slurmstepd has just written a batch step's partition, and nothing of the user's has run
+    // since.
     if step.id == StepId::Batch && step.partition.is_none() {
         step.partition = environment.text("SLURM_JOB_PARTITION");
     }
@@ -69,7 +74,12 @@ fn carry_out(verdict: &Verdict, step: &Step, once: &Once) -> bool {
     }
     let is_first = |notice: &&Notice| once.is_first(notice.per_job, &notice.key);
     // A TaskProlog cannot reach the task's stderr. `print` goes to its stdout.
-    for line in verdict.messages.iter().filter(is_first).flat_map(|message| message.text.lines()) {
+    for line in verdict
+        .messages
+        .iter()
+        .filter(is_first)
+        .flat_map(|message| message.text.lines())
+    {
         orders += &format!("print {line}\n");
     }
     let _ = print(&orders);

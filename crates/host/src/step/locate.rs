@@ -1,15 +1,14 @@
-//! Which step Slurm runs this process in. A job inherits the variables of the one that submitted it, so the answer
-//! comes from what Slurm itself put around the process: its cgroup, or the slurmstepd above it.
+//! Which step Slurm runs this process in. A job inherits the variables of the one that submitted
+//! it, so the answer comes from what Slurm itself put around the process: its cgroup, or the
+//! slurmstepd above it.
 
 use std::{fs, os::unix::process::parent_id};
 
 use nix::unistd::getuid;
-use wire::cgroup;
-use wire::state::JobFolder;
-use wire::step::StepId;
+use preflight_core::model::environment::Environment;
+use wire::{cgroup, state::JobFolder, step::StepId};
 
 use crate::procfs;
-use preflight_core::model::environment::Environment;
 
 /// Pids are reused, so a walk up a changing tree needs an end of its own.
 const MOST_ANCESTORS: usize = 256;
@@ -31,7 +30,9 @@ pub fn locate(environment: &Environment) -> Location {
     let Some(step) = step_named(step) else {
         return Location::SomeJob;
     };
-    let number = job.strip_prefix("job_").and_then(|number| number.parse().ok());
+    let number = job
+        .strip_prefix("job_")
+        .and_then(|number| number.parse().ok());
     match number.or_else(|| job_saved_with(job, step, environment)) {
         Some(job) => Location::Step(job, step),
         None => by_ancestor().unwrap_or(Location::SomeJob),
@@ -40,12 +41,16 @@ pub fn locate(environment: &Environment) -> Location {
 
 /// The jobs that the variables name: `SLURM_JOB_ID`, and each component of a heterogeneous job.
 pub fn jobs_named(environment: &Environment) -> Vec<u32> {
-    let named = environment.pairs().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SLURM_JOB_ID"));
-    named.filter_map(|(_, value)| value.to_str()?.parse().ok()).collect()
+    let named = environment
+        .pairs()
+        .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SLURM_JOB_ID"));
+    named
+        .filter_map(|(_, value)| value.to_str()?.parse().ok())
+        .collect()
 }
 
-/// The job behind a cgroup with an opaque name. A user cannot list the jobs' folders, so the variables say where to
-/// look, and the plugin's file decides.
+/// The job behind a cgroup with an opaque name. A user cannot list the jobs' folders, so the
+/// variables say where to look, and the plugin's file decides.
 fn job_saved_with(cgroup: &str, step: StepId, environment: &Environment) -> Option<u32> {
     for job in jobs_named(environment) {
         if let Some(saved) = JobFolder::of(job, getuid().as_raw()).load_step(step)
@@ -66,7 +71,9 @@ fn by_ancestor() -> Option<Location> {
             return Some(location);
         }
         let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-        pid = procfs::status_field(&String::from_utf8_lossy(&status), "PPid")?.parse().ok()?;
+        pid = procfs::status_field(&String::from_utf8_lossy(&status), "PPid")?
+            .parse()
+            .ok()?;
     }
     None
 }
@@ -97,9 +104,18 @@ mod tests {
     #[test]
     fn a_title_names_its_job_and_step() {
         for (title, location) in [
-            ("slurmstepd: [12.batch]", Some(Location::Step(12, StepId::Batch))),
-            ("slurmstepd: [12.interactive]   ", Some(Location::Step(12, StepId::Interactive))),
-            ("slurmstepd: [12.3+1]", Some(Location::Step(12, StepId::Srun(3)))),
+            (
+                "slurmstepd: [12.batch]",
+                Some(Location::Step(12, StepId::Batch)),
+            ),
+            (
+                "slurmstepd: [12.interactive]   ",
+                Some(Location::Step(12, StepId::Interactive)),
+            ),
+            (
+                "slurmstepd: [12.3+1]",
+                Some(Location::Step(12, StepId::Srun(3))),
+            ),
             ("slurmstepd: [12.extern stepmgr]", Some(Location::SomeJob)),
             ("/usr/sbin/slurmstepd", None),
             ("sshd: [12.batch]", None),

@@ -39,11 +39,16 @@ pub fn current(environment: &Environment) -> Option<Step> {
 pub fn place(environment: &Environment) -> Place {
     let (job, id) = match locate::locate(environment) {
         Location::Step(job, id) => (job, id),
-        Location::SomeJob => return Place::Unknown("this process is in a job, and in none of its known steps"),
+        Location::SomeJob => {
+            return Place::Unknown("this process is in a job, and in none of its known steps");
+        }
         Location::NoSign
-            if environment.get("SLURM_JOB_ID").is_some() && environment.get("SLURMD_NODENAME").is_some() =>
+            if environment.get("SLURM_JOB_ID").is_some()
+                && environment.get("SLURMD_NODENAME").is_some() =>
         {
-            return Place::Unknown("this process has a step's variables, and cannot be seen to run in that step");
+            return Place::Unknown(
+                "this process has a step's variables, and cannot be seen to run in that step",
+            );
         }
         Location::NoSign => return Place::Outside,
     };
@@ -68,7 +73,10 @@ fn from_variables(job: u32, id: StepId, environment: &Environment) -> Option<Ste
     let (node_index, tasks) = match id {
         // This name outlasts `SLURM_STEP_ID`, which is unset for MPI's sake.
         StepId::Srun(number) if environment.number("SLURM_STEPID") != Some(number) => return None,
-        StepId::Srun(_) => (environment.number("SLURM_NODEID"), environment.number("SLURM_STEP_NUM_TASKS")),
+        StepId::Srun(_) => (
+            environment.number("SLURM_NODEID"),
+            environment.number("SLURM_STEP_NUM_TASKS"),
+        ),
         StepId::Batch | StepId::Interactive => (None, None),
     };
     let uid = getuid().as_raw();
@@ -80,8 +88,12 @@ fn from_variables(job: u32, id: StepId, environment: &Environment) -> Option<Ste
         node_index: node_index.unwrap_or(0),
         tasks: tasks.unwrap_or(1),
         // In a heterogeneous job's later components, this is the first one's id.
-        leader: environment.number("SLURM_JOB_ID").filter(|first| *first != job),
-        partition: JobFolder::of(job, uid).load_job().and_then(|job| job.partition),
+        leader: environment
+            .number("SLURM_JOB_ID")
+            .filter(|first| *first != job),
+        partition: JobFolder::of(job, uid)
+            .load_job()
+            .and_then(|job| job.partition),
         origin: Origin::Variables,
         shared: environment.get("SLURM_SHARDS_ON_NODE").is_some(),
         slurm_conf: slurm_conf(environment),
@@ -91,7 +103,8 @@ fn from_variables(job: u32, id: StepId, environment: &Environment) -> Option<Ste
 
 /// What has been recorded of the job on this node.
 pub fn records(step: &Step) -> Vec<Record> {
-    let lines = std::fs::read_to_string(JobFolder::of(step.job, step.uid).records()).unwrap_or_default();
+    let lines =
+        std::fs::read_to_string(JobFolder::of(step.job, step.uid).records()).unwrap_or_default();
     lines.lines().flat_map(serde_json::from_str).collect()
 }
 
@@ -101,8 +114,10 @@ pub fn slurm_conf(environment: &Environment) -> PathBuf {
 
 /// Whether a step without GPUs may be in a job that has some. `job` is what slurmd told the prolog.
 pub fn job_has_gpus(step: &Step, job: Option<&Step>, environment: &Environment) -> bool {
-    // An srun step inherits the variable, from its batch script or from the job that submitted this one.
-    let is_named = matches!(step.id, StepId::Srun(_)) && environment.get("SLURM_JOB_GPUS").is_some();
+    // An srun step inherits the variable, from its batch script or from the job that submitted this
+    // one.
+    let is_named =
+        matches!(step.id, StepId::Srun(_)) && environment.get("SLURM_JOB_GPUS").is_some();
     match job {
         Some(job) => job.gpus.is_some() || (is_named && job.leader.is_some()),
         None => is_named || snapshot::age(step).is_some(),
@@ -119,21 +134,29 @@ pub fn allocation(step: &Step, environment: &Environment) -> Allocation {
         return Allocation::None;
     };
     // A script may start MPS itself.
-    if ["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE"].iter().any(|name| environment.get(name).is_some())
+    if ["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "SLURM_SHARDS_ON_NODE"]
+        .iter()
+        .any(|name| environment.get(name).is_some())
     {
         return Allocation::Shared;
     }
     let on_node = environment.number("SLURM_GPUS_ON_NODE").unwrap_or(0) as usize;
     let step_count = of_step.as_ref().map_or(on_node, Vec::len).max(task.len());
-    Allocation::Gpus { step: of_step.unwrap_or_else(|| task.clone()), task, step_count }
+    Allocation::Gpus {
+        step: of_step.unwrap_or_else(|| task.clone()),
+        task,
+        step_count,
+    }
 }
 
 /// Slurm may give each task a part of the step's GPUs, and says so only in the task's own variable.
 fn may_be_bound(step: &Step) -> bool {
-    matches!(step.id, StepId::Srun(_)) && step.gpus.as_deref().is_some_and(|list| list.contains(','))
+    matches!(step.id, StepId::Srun(_))
+        && step.gpus.as_deref().is_some_and(|list| list.contains(','))
 }
 
-/// What the task's variable lists, where it adds to what the plugin saved and does not contradict it.
+/// What the task's variable lists, where it adds to what the plugin saved and does not contradict
+/// it.
 fn gpus_of_task(step: &Step, environment: &Environment) -> Option<Vec<u32>> {
     let listed = indexes(&environment.text(step.id.gpu_variable())?)?;
     if step.origin == Origin::Variables {
@@ -148,19 +171,42 @@ fn indexes(list: &str) -> Option<Vec<u32>> {
 }
 
 pub fn host_name() -> String {
-    gethostname().unwrap_or_default().to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+    gethostname()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// Who and where, for the records of `step`, or of this process if it is in none.
 pub fn heading(step: Option<&Step>, mode: Mode) -> Record {
     let heading = match step {
-        Some(step) => Record { cluster: slurm::cluster(&step.slurm_conf), ..Record::heading(step, mode) },
-        None => Record { node: host_name(), uid: getuid().as_raw(), mode, ..Record::default() },
+        Some(step) => Record {
+            cluster: slurm::cluster(&step.slurm_conf),
+            ..Record::heading(step, mode)
+        },
+        None => Record {
+            node: host_name(),
+            uid: getuid().as_raw(),
+            mode,
+            ..Record::default()
+        },
     };
-    Record { user: user_name(heading.uid), driver: driver::version(), ..heading }
+    Record {
+        user: user_name(heading.uid),
+        driver: driver::version(),
+        ..heading
+    }
 }
 
 pub fn user_name(uid: u32) -> Option<String> {
-    let look_up = move || Ok(User::from_uid(Uid::from_raw(uid)).ok().flatten().map(|user| user.name));
+    let look_up = move || {
+        Ok(User::from_uid(Uid::from_raw(uid))
+            .ok()
+            .flatten()
+            .map(|user| user.name))
+    };
     deadline::within(FOR_USER_NAME, "looking the user up", look_up).ok()?
 }

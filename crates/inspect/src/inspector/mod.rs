@@ -47,7 +47,13 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
     let recorder = Arc::new(Recorder::new(recorder));
     let node = NodeFacts::new(request.folder_fault);
     let engine = Engine::new(request.step, policy, node, recorder.for_nvml());
-    let mut inspector = Inspector { engine, recorder, passed_on: HashSet::new(), root: None, watcher: None };
+    let mut inspector = Inspector {
+        engine,
+        recorder,
+        passed_on: HashSet::new(),
+        root: None,
+        watcher: None,
+    };
     limit_processor_time(started);
     if plugin.send(&Started::Ready, Instant::now()).is_err() {
         return;
@@ -85,13 +91,22 @@ fn limit_processor_time(started: Instant) {
 impl Inspector {
     fn serve(&mut self, kinds: &[Attachment], descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
-        let Some(task) = descriptors.next().map(Stream::from) else { return };
-        let Ok(question) = task.receive::<Question>(Instant::now() + FOR_QUESTION) else { return };
+        let Some(task) = descriptors.next().map(Stream::from) else {
+            return;
+        };
+        let Ok(question) = task.receive::<Question>(Instant::now() + FOR_QUESTION) else {
+            return;
+        };
         let (mut top, mut stderr, mut pmi_socket) = (None, None, None);
         for (kind, descriptor) in kinds.iter().zip(descriptors) {
             match kind {
                 // A step's tasks all enter the same namespace.
-                Attachment::Root => top = Some(format!("/proc/self/fd/{}", self.root.get_or_insert(descriptor).as_raw_fd())),
+                Attachment::Root => {
+                    top = Some(format!(
+                        "/proc/self/fd/{}",
+                        self.root.get_or_insert(descriptor).as_raw_fd()
+                    ))
+                }
                 Attachment::Stderr => stderr = Some(File::from(descriptor)),
                 Attachment::PmiSocket => pmi_socket = Some(descriptor),
             }
@@ -100,7 +115,8 @@ impl Inspector {
             && self.watcher.is_none()
         {
             // Before the answer, since the task's first act may be `MPI_Init`.
-            self.watcher = Watcher::prepare(&self.engine, &self.recorder, &question, stderr, pmi_socket);
+            self.watcher =
+                Watcher::prepare(&self.engine, &self.recorder, &question, stderr, pmi_socket);
         }
 
         let deadline = question.deadline;
@@ -118,7 +134,8 @@ impl Inspector {
 
     fn deduplicate(&mut self, verdict: &mut Verdict) {
         let mut is_new = |notice: &Notice| {
-            self.passed_on.insert(notice.key.clone()) && (!notice.per_job || self.recorder.is_new_in_job(&notice.key))
+            self.passed_on.insert(notice.key.clone())
+                && (!notice.per_job || self.recorder.is_new_in_job(&notice.key))
         };
         verdict.messages.retain(&mut is_new);
         verdict.report = verdict.report.take().filter(is_new);

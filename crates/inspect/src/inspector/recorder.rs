@@ -25,24 +25,38 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(socket: Packets) -> Self {
-        Self { socket, is_out_of_step: Mutex::new(false) }
+        Self {
+            socket,
+            is_out_of_step: Mutex::new(false),
+        }
     }
 
     pub fn record(&self, report: Report) {
-        let _ = self.socket.send(&ToRecorder::Report(report.text()), Instant::now());
+        let _ = self
+            .socket
+            .send(&ToRecorder::Report(report.text()), Instant::now());
     }
 
     /// In doubt it is new, since a message that is repeated does less harm than one that is lost.
     pub fn is_new_in_job(&self, key: &str) -> bool {
-        self.ask(&ToRecorder::IsNewInJob(key.to_owned()), FOR_ANSWER).unwrap_or(true)
+        self.ask(&ToRecorder::IsNewInJob(key.to_owned()), FOR_ANSWER)
+            .unwrap_or(true)
     }
 
     pub fn for_nvml(self: &Arc<Self>) -> AskNvml {
         let recorder = Arc::clone(self);
         Box::new(move |targets: &[Target], limit| {
-            let minors = targets.iter().filter_map(|target| Some(target.minor?.minor())).collect();
-            let question = ToRecorder::Examine { minors, deadline: Deadline::after(limit) };
-            recorder.ask(&question, limit + FOR_ANSWER).unwrap_or_default()
+            let minors = targets
+                .iter()
+                .filter_map(|target| Some(target.minor?.minor()))
+                .collect();
+            let question = ToRecorder::Examine {
+                minors,
+                deadline: Deadline::after(limit),
+            };
+            recorder
+                .ask(&question, limit + FOR_ANSWER)
+                .unwrap_or_default()
         })
     }
 
@@ -52,7 +66,10 @@ impl Recorder {
             return None;
         }
         let deadline = Instant::now() + limit;
-        let answer = self.socket.send(question, deadline).and_then(|()| self.socket.receive(deadline));
+        let answer = self
+            .socket
+            .send(question, deadline)
+            .and_then(|()| self.socket.receive(deadline));
         *is_out_of_step = answer.is_err();
         answer.ok()
     }

@@ -1,7 +1,7 @@
 //! Passes on the signals that reached a task while it waited for us, once its program handles them.
 //!
-//! A script that saves its state on SIGUSR1 sets its handler in its first lines. Without our wait, it
-//! would have had one by the time that the signal came.
+//! A script that saves its state on SIGUSR1 sets its handler in its first lines. Without our wait,
+//! it would have had one by the time that the signal came.
 
 use std::{
     fs,
@@ -32,15 +32,26 @@ pub fn start(pid: i32, signals: Vec<i32>) {
         let _ = thread::Builder::new().spawn(move || deliver(&receiver));
         sender
     });
-    for signal in signals.into_iter().filter(|signal| pid > 0 && (1..=64).contains(signal)) {
-        let _ = courier.send(Pending { pid, signal, until: Instant::now() + PATIENCE });
+    for signal in signals
+        .into_iter()
+        .filter(|signal| pid > 0 && (1..=64).contains(signal))
+    {
+        let _ = courier.send(Pending {
+            pid,
+            signal,
+            until: Instant::now() + PATIENCE,
+        });
     }
 }
 
 fn deliver(arrivals: &Receiver<Pending>) {
     let mut waiting: Vec<Pending> = Vec::new();
     loop {
-        match arrivals.recv_timeout(if waiting.is_empty() { Duration::MAX } else { BETWEEN_LOOKS }) {
+        match arrivals.recv_timeout(if waiting.is_empty() {
+            Duration::MAX
+        } else {
+            BETWEEN_LOOKS
+        }) {
             Ok(pending) => waiting.push(pending),
             Err(RecvTimeoutError::Timeout) => waiting.retain(|pending| !is_settled(pending)),
             Err(RecvTimeoutError::Disconnected) => return,
@@ -50,11 +61,16 @@ fn deliver(arrivals: &Receiver<Pending>) {
 
 /// Sends the signal if the program has a handler for it. True if there is nothing more to wait for.
 fn is_settled(Pending { pid, signal, until }: &Pending) -> bool {
-    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else { return true };
+    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
+        return true;
+    };
     let status = String::from_utf8_lossy(&status);
     // Before its `exec`, the handlers are slurmstepd's.
-    let has_started = status_field(&status, "Name").is_some_and(|name| !name.starts_with("slurmstepd"));
-    let handled = status_field(&status, "SigCgt").and_then(|set| u64::from_str_radix(set, 16).ok()).unwrap_or(0);
+    let has_started =
+        status_field(&status, "Name").is_some_and(|name| !name.starts_with("slurmstepd"));
+    let handled = status_field(&status, "SigCgt")
+        .and_then(|set| u64::from_str_radix(set, 16).ok())
+        .unwrap_or(0);
     if has_started && handled & (1 << (signal - 1)) != 0 {
         // SAFETY: it takes two numbers. nix's own `kill` knows no real-time signals.
         unsafe { libc::kill(*pid, *signal) };

@@ -9,19 +9,21 @@ use std::{
     path::Path,
 };
 
+use host::procfs;
+use preflight_core::model::{
+    environment::{Environment, is_judged},
+    software::Kernel,
+};
 use serde::Deserialize;
 
-use crate::launch;
-use host::procfs;
-use crate::launch::Launch;
-use crate::process::Process;
-use crate::python;
-use crate::python::activation;
-use crate::python::invocation::Invocation;
-use crate::view::View;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::environment::is_judged;
-use preflight_core::model::software::Kernel;
+use crate::{
+    launch,
+    launch::Launch,
+    process::Process,
+    python,
+    python::{activation, invocation::Invocation},
+    view::View,
+};
 
 /// A cell's shell, and a few wrappers, lie between us and the kernel.
 const MOST_ANCESTORS: usize = 6;
@@ -50,16 +52,23 @@ pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> 
     let found = search::find(name, prefix.as_deref(), environment)?;
     let file = found.folder.join("kernel.json");
     let text = View::default().text(&file)?.unwrap_or_default();
-    let spec: Spec = serde_json::from_str(&text).map_err(|error| format!("{}: {}", file.display(), mistake(&error)))?;
+    let spec: Spec = serde_json::from_str(&text)
+        .map_err(|error| format!("{}: {}", file.display(), mistake(&error)))?;
 
     let fill = |word: &String| {
         let word = word.replace("{resource_dir}", &found.folder.to_string_lossy());
-        OsString::from(word.replace("{prefix}", &prefix.clone().unwrap_or_default().to_string_lossy()))
+        OsString::from(word.replace(
+            "{prefix}",
+            &prefix.clone().unwrap_or_default().to_string_lossy(),
+        ))
     };
     let mut start = Start {
         command: spec.argv.iter().map(fill).collect(),
         environment: environment.clone(),
-        kernel: Kernel { source: file.display().to_string(), ..Kernel::default() },
+        kernel: Kernel {
+            source: file.display().to_string(),
+            ..Kernel::default()
+        },
         doubt: None,
     };
     for (name, value) in &spec.env {
@@ -79,28 +88,45 @@ pub fn start_of(name: &str, environment: &Environment) -> Result<Start, String> 
         }
         _ => {}
     }
-    if start.command.first().is_some_and(|first| Path::new(first).ends_with("gpu-preflight")) {
-        let wrapped = start.command.iter().position(|word| word == "--").map_or(0, |at| at + 1);
+    if start
+        .command
+        .first()
+        .is_some_and(|first| Path::new(first).ends_with("gpu-preflight"))
+    {
+        let wrapped = start
+            .command
+            .iter()
+            .position(|word| word == "--")
+            .map_or(0, |at| at + 1);
         start.command.drain(..wrapped);
-        start.kernel.differences.push("it starts through gpu-preflight run, which repairs what it can".to_owned());
+        start
+            .kernel
+            .differences
+            .push("it starts through gpu-preflight run, which repairs what it can".to_owned());
     }
     if let Some(prefix) = activated {
         start.doubt = activation::activate(&prefix, &mut start.environment).err();
-        start.kernel.differences.push(format!("nb_conda_kernels activates {}", prefix.display()));
+        start
+            .kernel
+            .differences
+            .push(format!("nb_conda_kernels activates {}", prefix.display()));
     }
     let launch = Launch::read(&View::default(), &start.command, &start.environment);
     let Some(executable) = &launch.executable else {
         let program = start.command.first().cloned().unwrap_or_default();
-        return Err(format!("{}: {} is no program that can be read", file.display(), program.display()));
+        return Err(format!(
+            "{}: {} is no program that can be read",
+            file.display(),
+            program.display()
+        ));
     };
     if python::is_python(executable) {
         note_differences(&mut start.kernel, executable, &launch.environment);
     } else {
         let program = executable.display();
-        start
-            .kernel
-            .differences
-            .push(format!("it starts {program}; run `!gpu-preflight check` in a cell to see what that loads"));
+        start.kernel.differences.push(format!(
+            "it starts {program}; run `!gpu-preflight check` in a cell to see what that loads"
+        ));
     }
     Ok(start)
 }
@@ -111,7 +137,9 @@ fn mistake(error: &serde_json::Error) -> String {
         return error.to_string();
     }
     let (line, column) = (error.line(), error.column());
-    format!("it needs argv as a list of strings, and strings in env; see line {line} column {column}")
+    format!(
+        "it needs argv as a list of strings, and strings in env; see line {line} column {column}"
+    )
 }
 
 /// Jupyter takes these names for its own interpreter, whatever `PATH` has.
@@ -123,9 +151,14 @@ fn is_servers_python(word: &OsStr, server: Option<&Path>) -> bool {
 /// What an activated shell would have, and this interpreter has not.
 fn note_differences(kernel: &mut Kernel, interpreter: &Path, environment: &Environment) {
     let (view, prefix) = (View::default(), python::prefix_of(interpreter));
-    let is_managed = ["conda-meta", "pyvenv.cfg"].iter().any(|sign| prefix.join(sign).exists());
+    let is_managed = ["conda-meta", "pyvenv.cfg"]
+        .iter()
+        .any(|sign| prefix.join(sign).exists());
     if is_managed
-        && launch::find(&view, OsStr::new("python"), environment).as_deref().and_then(Path::parent) != interpreter.parent()
+        && launch::find(&view, OsStr::new("python"), environment)
+            .as_deref()
+            .and_then(Path::parent)
+            != interpreter.parent()
     {
         kernel.differences.push(format!(
             "{} does not lead PATH, so `!python` and `!pip` are not the kernel's",
@@ -151,16 +184,26 @@ fn note_variable(kernel: &mut Kernel, name: &str, difference: String) {
 pub fn enclosing(environment: &Environment) -> Option<(Process, Kernel)> {
     environment.get("JPY_PARENT_PID")?;
     let parent = |pid: &u32| {
-        procfs::status_field(&fs::read_to_string(format!("/proc/{pid}/status")).ok()?, "PPid")?.parse().ok()
+        procfs::status_field(
+            &fs::read_to_string(format!("/proc/{pid}/status")).ok()?,
+            "PPid",
+        )?
+        .parse()
+        .ok()
     };
     let is_kernel = |pid: &u32| {
         let words = procfs::words(*pid, "cmdline").unwrap_or_default();
         let is_r_kernel = words.iter().any(|word| word == "IRkernel::main()");
         is_r_kernel || Invocation::parse(words.get(1..).unwrap_or_default()).is_kernel()
     };
-    let pid = std::iter::successors(parent(&std::process::id()), parent).take(MOST_ANCESTORS).find(is_kernel)?;
+    let pid = std::iter::successors(parent(&std::process::id()), parent)
+        .take(MOST_ANCESTORS)
+        .find(is_kernel)?;
     let process = Process::read(pid).ok()?;
-    let mut kernel = Kernel { source: format!("process {pid}, which runs this cell"), ..Kernel::default() };
+    let mut kernel = Kernel {
+        source: format!("process {pid}, which runs this cell"),
+        ..Kernel::default()
+    };
     if let (Some(python), Some(environment)) = (process.interpreter(), &process.environment) {
         note_differences(&mut kernel, &python, environment);
     }

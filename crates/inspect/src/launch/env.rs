@@ -16,7 +16,8 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// Those of the `env` words that lead `command`. It reads no file, and so serves when they hang.
+    /// Those of the `env` words that lead `command`. It reads no file, and so serves when they
+    /// hang.
     pub fn spelt_out_in(command: &[OsString]) -> Self {
         let mut all = Self::default();
         let mut command = command.to_vec();
@@ -47,7 +48,11 @@ impl Changes {
     }
 
     pub fn applied_to(&self, environment: &Environment) -> Environment {
-        let mut environment = if self.starts_empty { Environment::default() } else { environment.clone() };
+        let mut environment = if self.starts_empty {
+            Environment::default()
+        } else {
+            environment.clone()
+        };
         for (name, value) in &self.edits {
             environment.edit(name, value.as_deref());
         }
@@ -65,14 +70,19 @@ pub fn read(arguments: &[OsString]) -> Option<(Changes, Vec<OsString>)> {
         let word = words.pop()?;
         let bytes = word.as_bytes();
         if takes_options && bytes.starts_with(b"-") {
-            let mut value = |short: &[u8], long: &[u8]| match bytes.strip_prefix(short).or(bytes.strip_prefix(long))? {
+            let mut value = |short: &[u8], long: &[u8]| match bytes
+                .strip_prefix(short)
+                .or(bytes.strip_prefix(long))?
+            {
                 [] => words.pop(),
                 joined => Some(OsStr::from_bytes(joined).to_owned()),
             };
             if let Some(name) = value(b"-u", b"--unset=") {
                 changes.edit(name, None);
             } else if let Some(line) = value(b"-S", b"--split-string=") {
-                let line = line.to_str().filter(|line| !line.contains(['"', '\'', '\\', '$', '#']))?;
+                let line = line
+                    .to_str()
+                    .filter(|line| !line.contains(['"', '\'', '\\', '$', '#']))?;
                 words.extend(line.split_whitespace().rev().map(OsString::from));
             } else if matches!(bytes, b"-" | b"-i" | b"--ignore-environment") {
                 changes.starts_empty = true;
@@ -83,7 +93,10 @@ pub fn read(arguments: &[OsString]) -> Option<(Changes, Vec<OsString>)> {
             }
         } else if let Some(at) = bytes.iter().position(|byte| *byte == b'=') {
             takes_options = false;
-            changes.edit(OsStr::from_bytes(&bytes[..at]), Some(OsStr::from_bytes(&bytes[at + 1..])));
+            changes.edit(
+                OsStr::from_bytes(&bytes[..at]),
+                Some(OsStr::from_bytes(&bytes[at + 1..])),
+            );
         } else {
             words.push(word);
             words.reverse();

@@ -36,8 +36,8 @@ pub struct Launch {
     pub environment: Environment,
     /// The `mpirun` among the wrappers.
     pub launcher: Option<Launcher>,
-    /// `None` if the command does not lead to an ELF file that can be read. Slurm or the shell will
-    /// say so if it cannot run.
+    /// `None` if the command does not lead to an ELF file that can be read. Slurm or the shell
+    /// will say so if it cannot run.
     pub executable: Option<PathBuf>,
     pub arguments: Vec<OsString>,
     /// Why it is not known what a launcher will start.
@@ -65,14 +65,22 @@ impl Launch {
             doubt: None,
             python: OnceLock::new(),
         };
-        let Some((name, arguments)) = command.split_first() else { return launch };
+        let Some((name, arguments)) = command.split_first() else {
+            return launch;
+        };
         let mut file = launch.find_here_too(name);
         let mut arguments = arguments.to_vec();
         for _ in 0..MOST_HOPS {
             match launch.hop(&file, &arguments) {
                 Hop::Starts(next, its_arguments) => (file, arguments) = (next, its_arguments),
                 Hop::DeadEnd => break,
-                Hop::Program => return Self { executable: Some(file), arguments, ..launch },
+                Hop::Program => {
+                    return Self {
+                        executable: Some(file),
+                        arguments,
+                        ..launch
+                    };
+                }
             }
         }
         launch
@@ -86,10 +94,15 @@ impl Launch {
     /// Where that interpreter will find its modules. It is worked out once.
     pub fn python(&self) -> Result<&Python, String> {
         let work_out = || match (&self.executable, self.invocation()) {
-            (Some(executable), Some(how)) => Python::of(&self.view, executable, &how, &self.environment),
+            (Some(executable), Some(how)) => {
+                Python::of(&self.view, executable, &how, &self.environment)
+            }
             _ => Err("the program is not Python".to_owned()),
         };
-        self.python.get_or_init(work_out).as_ref().map_err(Clone::clone)
+        self.python
+            .get_or_init(work_out)
+            .as_ref()
+            .map_err(Clone::clone)
     }
 
     /// What is not on the `PATH`, Slurm and mpirun look for in the working folder.
@@ -99,7 +112,12 @@ impl Launch {
 
     fn hop(&mut self, file: &Path, arguments: &[OsString]) -> Hop {
         let mut start = Vec::new();
-        if self.view.open(file).and_then(|file| file.take(LONGEST_SHEBANG).read_to_end(&mut start)).is_err() {
+        if self
+            .view
+            .open(file)
+            .and_then(|file| file.take(LONGEST_SHEBANG).read_to_end(&mut start))
+            .is_err()
+        {
             return Hop::DeadEnd;
         }
         if self.launcher.is_none() {
@@ -113,14 +131,19 @@ impl Launch {
             }
         }
         if let Some((interpreter, argument)) = shebang(&start) {
-            let words = argument.into_iter().chain([file.into()]).chain(arguments.iter().cloned());
+            let words = argument
+                .into_iter()
+                .chain([file.into()])
+                .chain(arguments.iter().cloned());
             return Hop::Starts(interpreter, words.collect());
         }
         if !start.starts_with(b"\x7fELF") {
             return Hop::DeadEnd;
         }
         if file.ends_with("env") {
-            let Some((changes, command)) = env::read(arguments) else { return Hop::DeadEnd };
+            let Some((changes, command)) = env::read(arguments) else {
+                return Hop::DeadEnd;
+            };
             self.change(changes);
             return self.exec(&command);
         }
@@ -132,7 +155,14 @@ impl Launch {
         wrappers::wrapped(file, arguments).map_or(Hop::Program, |command| self.exec(command))
     }
 
-    fn through_mpirun(&mut self, Mpirun { launcher, changes, command }: Mpirun) -> Hop {
+    fn through_mpirun(
+        &mut self,
+        Mpirun {
+            launcher,
+            changes,
+            command,
+        }: Mpirun,
+    ) -> Hop {
         self.launcher = Some(launcher);
         self.change(changes);
         match command.split_first() {
@@ -147,7 +177,9 @@ impl Launch {
     }
 
     fn exec(&self, command: &[OsString]) -> Hop {
-        let Some((name, arguments)) = command.split_first() else { return Hop::DeadEnd };
+        let Some((name, arguments)) = command.split_first() else {
+            return Hop::DeadEnd;
+        };
         match find_runnable(&self.view, name, &self.environment) {
             Some(file) => Hop::Starts(file, arguments.to_vec()),
             None => Hop::DeadEnd,
@@ -157,12 +189,22 @@ impl Launch {
 
 /// The interpreter, and the one argument that the rest of the line makes.
 fn shebang(start: &[u8]) -> Option<(PathBuf, Option<OsString>)> {
-    let line = start.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    let line = start
+        .strip_prefix(b"#!")?
+        .split(|byte| *byte == b'\n')
+        .next()?;
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
-    let line = &line[line.iter().position(|byte| !is_blank(byte))?..=line.iter().rposition(|byte| !is_blank(byte))?];
+    let line = &line[line.iter().position(|byte| !is_blank(byte))?
+        ..=line.iter().rposition(|byte| !is_blank(byte))?];
     let (interpreter, rest) = line.split_at(line.iter().position(is_blank).unwrap_or(line.len()));
-    let argument = rest.iter().position(|byte| !is_blank(byte)).map(|at| OsStr::from_bytes(&rest[at..]).to_owned());
-    Some((Path::new(OsStr::from_bytes(interpreter)).to_owned(), argument))
+    let argument = rest
+        .iter()
+        .position(|byte| !is_blank(byte))
+        .map(|at| OsStr::from_bytes(&rest[at..]).to_owned());
+    Some((
+        Path::new(OsStr::from_bytes(interpreter)).to_owned(),
+        argument,
+    ))
 }
 
 #[cfg(test)]
@@ -174,9 +216,12 @@ mod tests {
 
     /// The executable's name, and its variable A.
     fn outcome(shop: &Workshop, line: &str) -> (Option<String>, Option<String>) {
-        let environment = Environment::new([shop.fill("PATH=/nowhere:@:/usr/bin:/bin"), "A=1".into()]);
+        let environment =
+            Environment::new([shop.fill("PATH=/nowhere:@:/usr/bin:/bin"), "A=1".into()]);
         let launch = Launch::read(&View::default(), &shop.words(line), &environment);
-        let name = launch.executable.map(|path| path.file_name().unwrap().to_str().unwrap().to_owned());
+        let name = launch
+            .executable
+            .map(|path| path.file_name().unwrap().to_str().unwrap().to_owned());
         (name, launch.changes.applied_to(&environment).text("A"))
     }
 
@@ -196,7 +241,11 @@ mod tests {
             ("windows", "#!/bin/sh\r\n"),
             ("text", "0 ./a\n1 ./b\n"),
         ] {
-            fs::set_permissions(shop.write(name, shop.fill(text)), PermissionsExt::from_mode(0o755)).unwrap();
+            fs::set_permissions(
+                shop.write(name, shop.fill(text)),
+                PermissionsExt::from_mode(0o755),
+            )
+            .unwrap();
         }
         shop.write("cat", "#!/bin/sh\n");
         assert_eq!(outcome(&shop, "plain"), ran("sh", Some("1")));
@@ -213,7 +262,13 @@ mod tests {
     fn what_env_sets_before_run_is_left_to_run() {
         let shop = Workshop::new();
         shop.build("gpu-preflight", "int main() {}", "");
-        assert_eq!(outcome(&shop, "gpu-preflight run -- env A=2 cat"), ran("cat", Some("2")));
-        assert_eq!(outcome(&shop, "env A=2 gpu-preflight run -- cat"), (None, Some("1".into())));
+        assert_eq!(
+            outcome(&shop, "gpu-preflight run -- env A=2 cat"),
+            ran("cat", Some("2"))
+        );
+        assert_eq!(
+            outcome(&shop, "env A=2 gpu-preflight run -- cat"),
+            (None, Some("1".into()))
+        );
     }
 }

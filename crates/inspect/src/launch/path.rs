@@ -19,14 +19,24 @@ pub fn find(view: &View, name: &OsStr, environment: &Environment) -> Option<Path
 
 /// The first that may be executed, which is the rule of `execvp`.
 pub fn find_runnable(view: &View, name: &OsStr, environment: &Environment) -> Option<PathBuf> {
-    search(view, name, environment, |file| view.host(file).is_ok_and(|file| access(&file, AccessFlags::X_OK).is_ok()))
+    search(view, name, environment, |file| {
+        view.host(file)
+            .is_ok_and(|file| access(&file, AccessFlags::X_OK).is_ok())
+    })
 }
 
-fn search(view: &View, name: &OsStr, environment: &Environment, will_do: impl Fn(&Path) -> bool) -> Option<PathBuf> {
+fn search(
+    view: &View,
+    name: &OsStr,
+    environment: &Environment,
+    will_do: impl Fn(&Path) -> bool,
+) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(name.into());
     }
-    let path = environment.get("PATH").unwrap_or(OsStr::new("/bin:/usr/bin"));
+    let path = environment
+        .get("PATH")
+        .unwrap_or(OsStr::new("/bin:/usr/bin"));
     let mut files = env::split_paths(path).map(|folder| folder.join(name));
     files.find(|file| view.status(file).is_ok_and(|status| !status.is_dir()) && will_do(file))
 }

@@ -5,7 +5,8 @@ use std::{ffi::OsString, path::Path};
 use crate::options::Options;
 
 const NUMACTL: &str = "all,a balancing,b localalloc,l cpubind,c= cpunodebind,N= interleave,i= \
-    membind,m= physcpubind,C= preferred,p= preferred-many,P= weighted-interleave,w=";
+                       membind,m= physcpubind,C= preferred,p= preferred-many,P= \
+                       weighted-interleave,w=";
 const RUN: &str = "strict config=";
 
 pub fn is_run(executable: &Path, arguments: &[OsString]) -> bool {

@@ -10,11 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::search::Search;
-use crate::elf::Elf;
-use crate::elf::Linking;
-use crate::view::View;
 use preflight_core::model::environment::Environment;
+
+use self::search::Search;
+use crate::{
+    elf::{Elf, Linking},
+    view::View,
+};
 
 const MOST_OBJECTS: usize = 2000;
 
@@ -37,7 +39,8 @@ impl Object {
     }
 }
 
-/// A process's libraries, in the order in which they load. An error means that the outcome cannot be told.
+/// A process's libraries, in the order in which they load. An error means that the outcome cannot
+/// be told.
 pub struct Loader {
     pub view: View,
     /// The program comes first.
@@ -56,7 +59,10 @@ impl Loader {
         // The kernel resolves the program's links. A library's are left as they are.
         let real = view.real(&program.path).map_err(text)?;
         if view.status(&real).map_err(text)?.mode() & (libc::S_ISUID | libc::S_ISGID) != 0 {
-            return Err(format!("{} is setuid or setgid, so the loader has other rules", real.display()));
+            return Err(format!(
+                "{} is setuid or setgid, so the loader has other rules",
+                real.display()
+            ));
         }
         let main = Object {
             name: OsString::new(),
@@ -65,12 +71,26 @@ impl Loader {
             origin: real.parent().unwrap_or(&real).to_owned(),
             parent: None,
         };
-        let search = Search::new(view, program.architecture(), program.interpreter().map_err(text)?, environment);
-        let mut loader = Self { view: view.clone(), objects: vec![main], missing: Vec::new(), search, done: 0 };
+        let search = Search::new(
+            view,
+            program.architecture(),
+            program.interpreter().map_err(text)?,
+            environment,
+        );
+        let mut loader = Self {
+            view: view.clone(),
+            objects: vec![main],
+            missing: Vec::new(),
+            search,
+            done: 0,
+        };
 
         let from_variable = environment.get("LD_PRELOAD").unwrap_or_default().as_bytes();
         let preloads = [from_variable, &view.bytes("/etc/ld.so.preload")].join(&b' ');
-        for name in preloads.split(|byte| *byte == b':' || byte.is_ascii_whitespace()).filter(|name| !name.is_empty()) {
+        for name in preloads
+            .split(|byte| *byte == b':' || byte.is_ascii_whitespace())
+            .filter(|name| !name.is_empty())
+        {
             loader.load(OsStr::from_bytes(name), 0)?;
         }
         // The loader only warns of a missing preload.
@@ -78,9 +98,14 @@ impl Loader {
         Ok(loader)
     }
 
-    /// Loads breadth first, as the loader does, until `wanted` accepts an object's name or all are loaded.
-    pub fn load_until(&mut self, wanted: impl Fn(&OsStr) -> bool) -> Result<Option<&Object>, String> {
-        let is_wanted = |object: &Object| wanted(object.linking.soname.as_ref().unwrap_or(&object.name));
+    /// Loads breadth first, as the loader does, until `wanted` accepts an object's name or all are
+    /// loaded.
+    pub fn load_until(
+        &mut self,
+        wanted: impl Fn(&OsStr) -> bool,
+    ) -> Result<Option<&Object>, String> {
+        let is_wanted =
+            |object: &Object| wanted(object.linking.soname.as_ref().unwrap_or(&object.name));
         while !self.objects[1..].iter().any(is_wanted) && self.done < self.objects.len() {
             for name in self.objects[self.done].linking.needed.clone() {
                 self.load(&name, self.done)?;
@@ -92,14 +117,23 @@ impl Loader {
 
     /// Loads `name` for the object at `parent`, unless something of that name is loaded.
     pub fn load(&mut self, name: &OsStr, parent: usize) -> Result<Option<usize>, String> {
-        if let Some(loaded) = self.objects.iter().position(|object| object.is_called(name)) {
+        if let Some(loaded) = self
+            .objects
+            .iter()
+            .position(|object| object.is_called(name))
+        {
             return Ok(Some(loaded));
         }
         if self.objects.len() > MOST_OBJECTS {
-            return Err(format!("{} loads more than {MOST_OBJECTS} libraries", self.objects[0].path.display()));
+            return Err(format!(
+                "{} loads more than {MOST_OBJECTS} libraries",
+                self.objects[0].path.display()
+            ));
         }
-        let chain: Vec<&Object> =
-            std::iter::successors(Some(&self.objects[parent]), |object| Some(&self.objects[object.parent?])).collect();
+        let chain: Vec<&Object> = std::iter::successors(Some(&self.objects[parent]), |object| {
+            Some(&self.objects[object.parent?])
+        })
+        .collect();
         let Some(library) = self.search.find(name, &chain)? else {
             if !self.missing.iter().any(|other| other == name) {
                 self.missing.push(name.to_owned());
@@ -109,7 +143,12 @@ impl Loader {
         self.objects.push(Object {
             name: name.to_owned(),
             linking: library.linking().map_err(|error| error.to_string())?,
-            origin: library.path.parent().filter(|folder| *folder != "").unwrap_or(Path::new(".")).to_owned(),
+            origin: library
+                .path
+                .parent()
+                .filter(|folder| *folder != "")
+                .unwrap_or(Path::new("."))
+                .to_owned(),
             path: library.path,
             parent: Some(parent),
         });

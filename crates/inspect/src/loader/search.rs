@@ -9,12 +9,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Object;
-use crate::elf::Architecture;
-use crate::elf::Elf;
-use crate::ld_cache;
-use crate::view::View;
 use preflight_core::model::environment::Environment;
+
+use super::Object;
+use crate::{
+    elf::{Architecture, Elf},
+    ld_cache,
+    view::View,
+};
 
 pub struct Search {
     view: View,
@@ -23,7 +25,8 @@ pub struct Search {
     library_path: Option<OsString>,
     cache: OnceCell<Vec<u8>>,
     default_folders: OnceCell<Result<Vec<PathBuf>, String>>,
-    /// Whether each folder has `glibc-hwcaps`. A wheel's search path is walked for every one of its libraries.
+    /// Whether each folder has `glibc-hwcaps`. A wheel's search path is walked for every one of
+    /// its libraries.
     tuned: RefCell<HashMap<OsString, bool>>,
 }
 
@@ -31,7 +34,9 @@ type Found = Result<Option<Elf>, String>;
 
 /// The first candidate that is there, or that leaves the outcome in doubt.
 fn first(mut candidates: impl Iterator<Item = Found>) -> Found {
-    candidates.find(|found| !matches!(found, Ok(None))).unwrap_or(Ok(None))
+    candidates
+        .find(|found| !matches!(found, Ok(None)))
+        .unwrap_or(Ok(None))
 }
 
 impl Search {
@@ -41,7 +46,10 @@ impl Search {
         interpreter: Option<PathBuf>,
         environment: &Environment,
     ) -> Self {
-        let library_path = environment.get("LD_LIBRARY_PATH").filter(|path| !path.is_empty()).map(OsStr::to_owned);
+        let library_path = environment
+            .get("LD_LIBRARY_PATH")
+            .filter(|path| !path.is_empty())
+            .map(OsStr::to_owned);
         Self {
             view: view.clone(),
             architecture,
@@ -53,7 +61,8 @@ impl Search {
         }
     }
 
-    /// `chain` is the object that needs `name`, then the one that loaded that, and so on to the program.
+    /// `chain` is the object that needs `name`, then the one that loaded that, and so on to the
+    /// program.
     pub fn find(&self, name: &OsStr, chain: &[&Object]) -> Found {
         let (asker, program) = (chain[0], chain[chain.len() - 1]);
         if name.as_bytes().contains(&b'/') {
@@ -61,15 +70,20 @@ impl Search {
         }
         let mut lists: Vec<(&Option<OsString>, &[u8], &Path)> = Vec::new();
         if asker.linking.runpath.is_none() {
-            let with_rpath = chain.iter().filter(|object| object.linking.runpath.is_none());
-            lists.extend(with_rpath.map(|object| (&object.linking.rpath, &b":"[..], &*object.origin)));
+            let with_rpath = chain
+                .iter()
+                .filter(|object| object.linking.runpath.is_none());
+            lists.extend(
+                with_rpath.map(|object| (&object.linking.rpath, &b":"[..], &*object.origin)),
+            );
         }
         lists.push((&self.library_path, b":;", &program.origin));
         lists.push((&asker.linking.runpath, b":", &asker.origin));
 
         let folders = lists.into_iter().flat_map(|(list, separators, origin)| {
-            let entries =
-                list.iter().flat_map(move |list| list.as_bytes().split(move |byte| separators.contains(byte)));
+            let entries = list
+                .iter()
+                .flat_map(move |list| list.as_bytes().split(move |byte| separators.contains(byte)));
             entries.map(move |entry| expand(entry, origin))
         });
         match first(folders.map(|folder| self.in_folder(&folder?, name)))? {
@@ -80,52 +94,89 @@ impl Search {
 
     fn in_folder(&self, folder: &Path, name: &OsStr) -> Found {
         let tuned = folder.join("glibc-hwcaps");
-        let is_tuned = *self.tuned.borrow_mut().entry(folder.into()).or_insert_with(|| self.view.exists(&tuned));
+        let is_tuned = *self
+            .tuned
+            .borrow_mut()
+            .entry(folder.into())
+            .or_insert_with(|| self.view.exists(&tuned));
         let levels = if is_tuned { cpu_levels() } else { Vec::new() };
-        let folders = levels.into_iter().map(|level| tuned.join(level)).chain([folder.to_owned()]);
+        let folders = levels
+            .into_iter()
+            .map(|level| tuned.join(level))
+            .chain([folder.to_owned()]);
         first(folders.map(|folder| self.open(&folder.join(name))))
     }
 
     fn in_system(&self, name: &OsStr, no_default_folders: bool) -> Found {
         let defaults = self.default_folders()?;
-        let cache = self.cache.get_or_init(|| self.view.bytes("/etc/ld.so.cache"));
+        let cache = self
+            .cache
+            .get_or_init(|| self.view.bytes("/etc/ld.so.cache"));
         let levels = cpu_levels();
-        let rank = |path: &Path| match path
-            .parent()
-            .filter(|folder| folder.parent().is_some_and(|up| up.ends_with("glibc-hwcaps")))
-        {
+        let rank = |path: &Path| match path.parent().filter(|folder| {
+            folder
+                .parent()
+                .is_some_and(|up| up.ends_with("glibc-hwcaps"))
+        }) {
             Some(folder) => levels.iter().position(|level| folder.ends_with(level)),
             None => Some(levels.len()),
         };
         let mut cached = ld_cache::paths(cache, name);
         cached.retain(|path| rank(path).is_some());
-        cached.retain(|path| !no_default_folders || !defaults.iter().any(|folder| path.starts_with(folder)));
+        cached.retain(|path| {
+            !no_default_folders || !defaults.iter().any(|folder| path.starts_with(folder))
+        });
         cached.sort_by_key(|path| rank(path));
         let defaults = defaults.iter().filter(|_| !no_default_folders);
-        first(cached.into_iter().map(|path| self.open(path)).chain(defaults.map(|folder| self.in_folder(folder, name))))
+        first(
+            cached
+                .into_iter()
+                .map(|path| self.open(path))
+                .chain(defaults.map(|folder| self.in_folder(folder, name))),
+        )
     }
 
     /// They are built into the loader, and need not include the folder that it lives in.
     fn default_folders(&self) -> Result<&[PathBuf], String> {
         let read = || {
-            let interpreter = self.interpreter.as_deref().ok_or("the program has no loader")?;
-            let real = self.view.real(interpreter).map_err(|error| format!("{}: {error}", interpreter.display()))?;
+            let interpreter = self
+                .interpreter
+                .as_deref()
+                .ok_or("the program has no loader")?;
+            let real = self
+                .view
+                .real(interpreter)
+                .map_err(|error| format!("{}: {error}", interpreter.display()))?;
             // Nix and Gentoo Prefix have their own caches, and musl has no such list.
-            let is_systems = ["/lib", "/usr/lib"].iter().any(|start| real.to_string_lossy().starts_with(start));
-            let folders = if is_systems { built_in_folders(&self.view.bytes(&real)) } else { Vec::new() };
+            let is_systems = ["/lib", "/usr/lib"]
+                .iter()
+                .any(|start| real.to_string_lossy().starts_with(start));
+            let folders = if is_systems {
+                built_in_folders(&self.view.bytes(&real))
+            } else {
+                Vec::new()
+            };
             if folders.is_empty() {
-                return Err(format!("the loader {} is not the system's glibc", interpreter.display()));
+                return Err(format!(
+                    "the loader {} is not the system's glibc",
+                    interpreter.display()
+                ));
             }
             Ok(folders)
         };
-        self.default_folders.get_or_init(read).as_deref().map_err(Clone::clone)
+        self.default_folders
+            .get_or_init(read)
+            .as_deref()
+            .map_err(Clone::clone)
     }
 
     fn open(&self, path: &Path) -> Found {
         match Elf::open_in(&self.view, path) {
             Ok(elf) => Ok((elf.architecture() == self.architecture).then_some(elf)),
             Err(error) => match error.kind() {
-                ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => Ok(None),
+                ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => {
+                    Ok(None)
+                }
                 _ => Err(error.to_string()),
             },
         }
@@ -134,11 +185,19 @@ impl Search {
 
 /// glibc keeps them as adjacent strings, each of which ends in a slash.
 pub fn built_in_folders(loader: &[u8]) -> Vec<PathBuf> {
-    let is_folder = |text: &&[u8]| (text.starts_with(b"/lib") || text.starts_with(b"/usr/lib")) && text.ends_with(b"/");
+    let is_folder = |text: &&[u8]| {
+        (text.starts_with(b"/lib") || text.starts_with(b"/usr/lib")) && text.ends_with(b"/")
+    };
     for start in memchr::memmem::find_iter(loader, b"/lib") {
-        let folders: Vec<&[u8]> = loader[start..].split(|byte| *byte == 0).take_while(is_folder).collect();
+        let folders: Vec<&[u8]> = loader[start..]
+            .split(|byte| *byte == 0)
+            .take_while(is_folder)
+            .collect();
         if folders.len() > 1 {
-            return folders.into_iter().map(|folder| OsStr::from_bytes(folder).into()).collect();
+            return folders
+                .into_iter()
+                .map(|folder| OsStr::from_bytes(folder).into())
+                .collect();
         }
     }
     Vec::new()
@@ -150,18 +209,24 @@ fn expand(entry: &[u8], origin: &Path) -> Result<PathBuf, String> {
     let mut path = pieces.next().unwrap_or_default().to_vec();
     for piece in pieces {
         let after = |token: &str| {
-            let ends_here =
-                |rest: &&[u8]| !rest.first().is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_');
+            let ends_here = |rest: &&[u8]| {
+                !rest
+                    .first()
+                    .is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+            };
             piece
                 .strip_prefix(format!("{{{token}}}").as_bytes())
                 .or(piece.strip_prefix(token.as_bytes()).filter(ends_here))
         };
         if after("LIB").or(after("PLATFORM")).is_some() {
-            return Err(format!("only the loader knows what {} stands for", String::from_utf8_lossy(entry)));
+            return Err(format!(
+                "only the loader knows what {} stands for",
+                String::from_utf8_lossy(entry)
+            ));
         }
-        path.extend(
-            after("ORIGIN").map_or([b"$", piece].concat(), |rest| [origin.as_os_str().as_bytes(), rest].concat()),
-        );
+        path.extend(after("ORIGIN").map_or([b"$", piece].concat(), |rest| {
+            [origin.as_os_str().as_bytes(), rest].concat()
+        }));
     }
     Ok(OsString::from_vec(path).into())
 }
@@ -173,7 +238,10 @@ fn cpu_levels() -> Vec<&'static str> {
         ($($feature:tt),*) => { $(is_x86_feature_detected!($feature))&&* };
     }
     let v2 = has!("cmpxchg16b", "popcnt", "sse3", "sse4.1", "sse4.2", "ssse3");
-    let v3 = v2 && has!("avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe");
+    let v3 = v2
+        && has!(
+            "avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "lzcnt", "movbe"
+        );
     let v4 = v3 && has!("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl");
     [("x86-64-v4", v4), ("x86-64-v3", v3), ("x86-64-v2", v2)]
         .into_iter()

@@ -2,14 +2,13 @@
 
 use std::{ffi::OsString, path::PathBuf};
 
-use super::mpich;
-use super::open_mpi;
-use crate::elf::starts_with_any;
-use super::text;
-use crate::elf::Elf;
-use crate::loader::Loader;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::mpi::Mpi;
+use preflight_core::model::{environment::Environment, mpi::Mpi};
+
+use super::{mpich, open_mpi, text};
+use crate::{
+    elf::{Elf, starts_with_any},
+    loader::Loader,
+};
 
 pub const NAMES: &[&str] = &["libmpi.so", "libmpich.so"];
 
@@ -23,30 +22,47 @@ pub struct Library<'a> {
 
 impl Library<'_> {
     pub fn needs(&self, prefix: &str) -> bool {
-        self.loader.objects[self.place].linking.needed.iter().any(|name| starts_with_any(name, &[prefix]))
+        self.loader.objects[self.place]
+            .linking
+            .needed
+            .iter()
+            .any(|name| starts_with_any(name, &[prefix]))
     }
 
     /// The file that it would get from `dlopen`.
     pub fn open(&mut self, name: impl Into<OsString>) -> Result<Option<PathBuf>, String> {
-        Ok(self.loader.load(&name.into(), self.place)?.map(|place| self.loader.objects[place].path.clone()))
+        Ok(self
+            .loader
+            .load(&name.into(), self.place)?
+            .map(|place| self.loader.objects[place].path.clone()))
     }
 
     /// Whether it could `dlopen` that file, as far as the file's own needs tell.
     pub fn can_open(&mut self, name: impl Into<OsString>) -> Result<bool, String> {
-        let Some(place) = self.loader.load(&name.into(), self.place)? else { return Ok(false) };
+        let Some(place) = self.loader.load(&name.into(), self.place)? else {
+            return Ok(false);
+        };
         has_its_needs(&mut self.loader, place)
     }
 
-    /// Fails if one of `names` is set: each changes how the library starts, in ways that its files do not show.
+    /// Fails if one of `names` is set: each changes how the library starts, in ways that its files
+    /// do not show.
     pub fn rule_out(&self, names: &[&str]) -> Result<(), String> {
-        match names.iter().find(|name| self.environment.get(name).is_some_and(|value| !value.is_empty())) {
+        match names.iter().find(|name| {
+            self.environment
+                .get(name)
+                .is_some_and(|value| !value.is_empty())
+        }) {
             Some(name) => Err(self.unknown(&format!("{name} is set"))),
             None => Ok(()),
         }
     }
 
     pub fn unknown(&self, cause: &str) -> String {
-        format!("how {} starts is unknown, because {cause}", self.elf.path.display())
+        format!(
+            "how {} starts is unknown, because {cause}",
+            self.elf.path.display()
+        )
     }
 }
 
@@ -62,29 +78,73 @@ pub fn has_its_needs(loader: &mut Loader, place: usize) -> Result<bool, String> 
 /// `loader` holds `user`, the file that starts MPI.
 pub fn of(mut loader: Loader, environment: &Environment, user: String) -> Result<Mpi, String> {
     refuse_stand_ins(&loader, environment)?;
-    let Some(path) = loader.load_until(|name| starts_with_any(name, NAMES))?.map(|library| library.path.clone()) else {
-        return Err(format!("the MPI library of {user} is not found, or of an unknown kind"));
+    let Some(path) = loader
+        .load_until(|name| starts_with_any(name, NAMES))?
+        .map(|library| library.path.clone())
+    else {
+        return Err(format!(
+            "the MPI library of {user} is not found, or of an unknown kind"
+        ));
     };
-    let place = loader.objects.iter().position(|object| object.path == path).unwrap_or_default();
-    let mut library = Library { elf: Elf::open_in(&loader.view, &path).map_err(text)?, loader, environment, place };
-    let [is_open_mpi] = library.elf.section_holds(".dynstr", [b"ompi_mpi_comm_world"]).map_err(text)?;
-    let mpi = if is_open_mpi { open_mpi::describe(&mut library)? } else { mpich::describe(&mut library)? };
-    Ok(Mpi { library: path.to_string_lossy().into_owned(), user, ..mpi })
+    let place = loader
+        .objects
+        .iter()
+        .position(|object| object.path == path)
+        .unwrap_or_default();
+    let mut library = Library {
+        elf: Elf::open_in(&loader.view, &path).map_err(text)?,
+        loader,
+        environment,
+        place,
+    };
+    let [is_open_mpi] = library
+        .elf
+        .section_holds(".dynstr", [b"ompi_mpi_comm_world"])
+        .map_err(text)?;
+    let mpi = if is_open_mpi {
+        open_mpi::describe(&mut library)?
+    } else {
+        mpich::describe(&mut library)?
+    };
+    Ok(Mpi {
+        library: path.to_string_lossy().into_owned(),
+        user,
+        ..mpi
+    })
 }
 
-/// A preloaded allocator or tracker changes nothing. One that takes the place of `MPI_Init` or a PMI may.
+/// A preloaded allocator or tracker changes nothing. One that takes the place of `MPI_Init` or a
+/// PMI may.
 fn refuse_stand_ins(loader: &Loader, environment: &Environment) -> Result<(), String> {
     let preloads = environment.text("LD_PRELOAD").unwrap_or_default();
     let is_entry = |name: &str, is_import: bool| {
-        !is_import && ["MPI_Init", "MPI_Init_thread", "PMI_Init", "PMI2_Init", "PMIx_Init"].contains(&name)
+        !is_import
+            && [
+                "MPI_Init",
+                "MPI_Init_thread",
+                "PMI_Init",
+                "PMI2_Init",
+                "PMIx_Init",
+            ]
+            .contains(&name)
     };
     for object in &loader.objects[1..] {
-        let is_mpi = object.linking.soname.as_ref().is_some_and(|name| starts_with_any(name, NAMES));
+        let is_mpi = object
+            .linking
+            .soname
+            .as_ref()
+            .is_some_and(|name| starts_with_any(name, NAMES));
         if !is_mpi
             && preloads.split([':', ' ']).any(|name| object.name == name)
-            && !Elf::open_in(&loader.view, &object.path).and_then(|mut file| file.symbols(is_entry)).map_err(text)?.is_empty()
+            && !Elf::open_in(&loader.view, &object.path)
+                .and_then(|mut file| file.symbols(is_entry))
+                .map_err(text)?
+                .is_empty()
         {
-            return Err(format!("how MPI starts is unknown, because LD_PRELOAD holds {}", object.path.display()));
+            return Err(format!(
+                "how MPI starts is unknown, because LD_PRELOAD holds {}",
+                object.path.display()
+            ));
         }
     }
     Ok(())

@@ -4,24 +4,25 @@
 
 use std::path::Path;
 
-use super::library::Library;
-use crate::elf::starts_with_any;
-use super::text;
-use crate::elf::Elf;
-use crate::view::View;
-use preflight_core::model::mpi::Family;
-use preflight_core::model::mpi::INTEL_LIBRARY;
-use preflight_core::model::mpi::Mpi;
-use preflight_core::model::mpi::Pmi;
-use preflight_core::model::mpi::Start;
-use preflight_core::model::mpi::Start::Aborts;
-use preflight_core::model::mpi::Start::Solo;
-use preflight_core::model::mpi::Start::Unknown;
-use preflight_core::model::mpi::Start::Works;
+use preflight_core::model::mpi::{
+    Family, INTEL_LIBRARY, Mpi, Pmi, Start,
+    Start::{Aborts, Solo, Unknown, Works},
+};
+
+use super::{library::Library, text};
+use crate::{
+    elf::{Elf, starts_with_any},
+    view::View,
+};
 
 pub fn describe(library: &mut Library) -> Result<Mpi, String> {
-    let signs: [&[u8]; 5] =
-        [b"I_MPI_PMI_LIBRARY", b"MVAPICH", b"PMI_FD\0", b"PMIX_VERSION\0", b"not compatible with PMIx client"];
+    let signs: [&[u8]; 5] = [
+        b"I_MPI_PMI_LIBRARY",
+        b"MVAPICH",
+        b"PMI_FD\0",
+        b"PMIX_VERSION\0",
+        b"not compatible with PMIx client",
+    ];
     let [is_intel, is_mvapich, speaks_pmi, refuses_pmix, refuses_pmi] =
         library.elf.section_holds(".rodata", signs).map_err(text)?;
     if is_intel {
@@ -39,46 +40,87 @@ pub fn describe(library: &mut Library) -> Result<Mpi, String> {
     } else if speaks_pmi {
         [Solo, Works, if refuses_pmix { Aborts } else { Solo }]
     } else {
-        return Ok(Mpi { name: "an MPI library".to_owned(), ..Mpi::default() });
+        return Ok(Mpi {
+            name: "an MPI library".to_owned(),
+            ..Mpi::default()
+        });
     };
     let name = if is_mvapich { "MVAPICH" } else { "MPICH" }.to_owned();
-    Ok(Mpi { name, family: Family::Mpich, none, pmi2, pmix, ..Mpi::default() })
+    Ok(Mpi {
+        name,
+        family: Family::Mpich,
+        none,
+        pmi2,
+        pmix,
+        ..Mpi::default()
+    })
 }
 
 /// A build that leaves the talking to Slurm's `libpmi` or `libpmi2`, or to `libpmix`.
 fn with_outside_pmi(library: &mut Library, refuses_pmi: bool) -> Result<[Start; 3], String> {
-    let is_entry = |name: &str, is_import: bool| is_import && ["PMI_Init", "PMI2_Init", "PMIx_Init"].contains(&name);
+    let is_entry = |name: &str, is_import: bool| {
+        is_import && ["PMI_Init", "PMI2_Init", "PMIx_Init"].contains(&name)
+    };
     let entries = library.elf.symbols(is_entry).map_err(text)?;
-    let [entry] = entries.as_slice() else { return Ok([Unknown; 3]) };
+    let [entry] = entries.as_slice() else {
+        return Ok([Unknown; 3]);
+    };
     let soname = match entry.as_str() {
         "PMIx_Init" => "libpmix",
         "PMI2_Init" => "libpmi2.so",
         _ => "libpmi.so",
     };
-    let client = library.loader.load_until(|name| starts_with_any(name, &[soname]))?.map(|client| client.path.clone());
-    Ok(match client.map(|path| interface_of(&library.loader.view, &path)).transpose()?.flatten() {
-        Some(Pmi::None) => [Works; 3],
-        Some(Pmi::Pmi2) => [Aborts, Works, Aborts],
-        Some(Pmi::Pmix) => {
-            // The release that brought streams is the one that learnt to start without a PMIx server.
-            let [starts_alone] = library.elf.section_holds(".dynstr", [b"MPIX_Stream_create"]).map_err(text)?;
-            let alone = if starts_alone { Solo } else { Aborts };
-            [alone, if refuses_pmi { Aborts } else { alone }, Works]
-        }
-        None => [Unknown; 3],
-    })
+    let client = library
+        .loader
+        .load_until(|name| starts_with_any(name, &[soname]))?
+        .map(|client| client.path.clone());
+    Ok(
+        match client
+            .map(|path| interface_of(&library.loader.view, &path))
+            .transpose()?
+            .flatten()
+        {
+            Some(Pmi::None) => [Works; 3],
+            Some(Pmi::Pmi2) => [Aborts, Works, Aborts],
+            Some(Pmi::Pmix) => {
+                // The release that brought streams is the one that learnt to start without a PMIx
+                // server.
+                let [starts_alone] = library
+                    .elf
+                    .section_holds(".dynstr", [b"MPIX_Stream_create"])
+                    .map_err(text)?;
+                let alone = if starts_alone { Solo } else { Aborts };
+                [alone, if refuses_pmi { Aborts } else { alone }, Works]
+            }
+            None => [Unknown; 3],
+        },
+    )
 }
 
-/// The type that a client library needs: `none` for Slurm's PMI-1, which is served under every type.
-/// Cray, Flux and PMIx have libraries with the same names as Slurm's, and of those nothing is known.
+/// The type that a client library needs: `none` for Slurm's PMI-1, which is served under every
+/// type. Cray, Flux and PMIx have libraries with the same names as Slurm's, and of those nothing is
+/// known.
 fn interface_of(view: &View, client: &Path) -> Result<Option<Pmi>, String> {
     let mut client = Elf::open_in(view, client).map_err(text)?;
-    let names: [&[u8]; 5] = [b"PMIx_server_init\0", b"PMI2_Init\0", b"PMI_Init\0", b"slurm_", b"PMIx_"];
-    let [is_pmix, has_pmi2, has_pmi1, uses_slurm, uses_pmix] = client.section_holds(".dynstr", names).map_err(text)?;
+    let names: [&[u8]; 5] = [
+        b"PMIx_server_init\0",
+        b"PMI2_Init\0",
+        b"PMI_Init\0",
+        b"slurm_",
+        b"PMIx_",
+    ];
+    let [is_pmix, has_pmi2, has_pmi1, uses_slurm, uses_pmix] =
+        client.section_holds(".dynstr", names).map_err(text)?;
     Ok(match (has_pmi1, has_pmi2) {
         _ if is_pmix => Some(Pmi::Pmix),
         (true, false) if uses_slurm => Some(Pmi::None),
-        (false, true) if !uses_pmix && client.section_holds(".rodata", [b"PMI_FD\0"]).map_err(text)? == [true] => {
+        (false, true)
+            if !uses_pmix
+                && client
+                    .section_holds(".rodata", [b"PMI_FD\0"])
+                    .map_err(text)?
+                    == [true] =>
+        {
             Some(Pmi::Pmi2)
         }
         _ => None,
@@ -87,34 +129,73 @@ fn interface_of(view: &View, client: &Path) -> Result<Option<Pmi>, String> {
 
 fn intel(library: &mut Library) -> Result<Mpi, String> {
     library.rule_out(&["I_MPI_PMI"])?;
-    let signs: [&[u8]; 3] = [b"PMIx_Resolve_peers\0", b"SLURM_MPI_TYPE\0", b"libpmix.so\0"];
-    let [can_use_pmix, reads_type, opens_pmix] = library.elf.section_holds(".rodata", signs).map_err(text)?;
-    let mpi = Mpi { name: "Intel MPI".to_owned(), family: Family::Intel, ..Mpi::default() };
+    let signs: [&[u8]; 3] = [
+        b"PMIx_Resolve_peers\0",
+        b"SLURM_MPI_TYPE\0",
+        b"libpmix.so\0",
+    ];
+    let [can_use_pmix, reads_type, opens_pmix] =
+        library.elf.section_holds(".rodata", signs).map_err(text)?;
+    let mpi = Mpi {
+        name: "Intel MPI".to_owned(),
+        family: Family::Intel,
+        ..Mpi::default()
+    };
 
-    if let Some(named) = library.environment.get(INTEL_LIBRARY).filter(|named| !named.is_empty()) {
-        let client = library.open(named)?.map(|path| interface_of(&library.loader.view, &path)).transpose()?.flatten();
+    if let Some(named) = library
+        .environment
+        .get(INTEL_LIBRARY)
+        .filter(|named| !named.is_empty())
+    {
+        let client = library
+            .open(named)?
+            .map(|path| interface_of(&library.loader.view, &path))
+            .transpose()?
+            .flatten();
         let [none, pmi2, pmix] = match client {
             Some(Pmi::None) => [Works; 3],
             Some(Pmi::Pmi2) => [Aborts, Works, Aborts],
             Some(Pmi::Pmix) => [Aborts, Aborts, if can_use_pmix { Works } else { Aborts }],
-            None => return Err(library.unknown(&format!("{INTEL_LIBRARY} names no PMI library that is known"))),
+            None => {
+                return Err(library.unknown(&format!(
+                    "{INTEL_LIBRARY} names no PMI library that is known"
+                )));
+            }
         };
-        return Ok(Mpi { none, pmi2, pmix, ..mpi });
+        return Ok(Mpi {
+            none,
+            pmi2,
+            pmix,
+            ..mpi
+        });
     }
 
     let needs_plain_pmix = reads_type && opens_pmix && library.open("libpmix.so")?.is_some();
     let mut client = |name: &str, pmi: Pmi| {
-        let path = library.open(name).ok().flatten().filter(|path| interface_of(&library.loader.view, path) == Ok(Some(pmi)))?;
-        library.can_open(name).ok()?.then(|| path.into_os_string().into_string().ok())?
+        let path = library
+            .open(name)
+            .ok()
+            .flatten()
+            .filter(|path| interface_of(&library.loader.view, path) == Ok(Some(pmi)))?;
+        library
+            .can_open(name)
+            .ok()?
+            .then(|| path.into_os_string().into_string().ok())?
     };
-    let (pmix, pmi1) = (client("libpmix.so.2", Pmi::Pmix).filter(|_| can_use_pmix), client("libpmi.so.0", Pmi::None));
+    let (pmix, pmi1) = (
+        client("libpmix.so.2", Pmi::Pmix).filter(|_| can_use_pmix),
+        client("libpmi.so.0", Pmi::None),
+    );
     let cures = [(Pmi::Pmix, pmix.or(pmi1.clone())), (Pmi::None, pmi1)];
     Ok(Mpi {
         none: Solo,
         pmi2: Works,
         pmix: if needs_plain_pmix { Works } else { Solo },
         needs_plain_pmix,
-        cures: cures.into_iter().filter_map(|(pmi, path)| Some((pmi, path?))).collect(),
+        cures: cures
+            .into_iter()
+            .filter_map(|(pmi, path)| Some((pmi, path?)))
+            .collect(),
         ..mpi
     })
 }

@@ -1,21 +1,14 @@
 //! Open MPI: from version 5 it speaks PMIx alone, and before that whatever its components do.
 
-use std::{
-    path::{Path, PathBuf},
+use std::path::{Path, PathBuf};
+
+use preflight_core::model::mpi::{
+    Family, Mpi, Start,
+    Start::{Aborts, Solo, Unknown, Works},
 };
 
-
-use super::library::Library;
-use crate::elf::starts_with_any;
-use super::text;
-use crate::elf::Elf;
-use preflight_core::model::mpi::Family;
-use preflight_core::model::mpi::Mpi;
-use preflight_core::model::mpi::Start;
-use preflight_core::model::mpi::Start::Aborts;
-use preflight_core::model::mpi::Start::Solo;
-use preflight_core::model::mpi::Start::Unknown;
-use preflight_core::model::mpi::Start::Works;
+use super::{library::Library, text};
+use crate::elf::{Elf, starts_with_any};
 
 /// The parameters that choose among the ways to start.
 const STEERING: [&str; 3] = ["pmix", "ess", "schizo"];
@@ -23,66 +16,131 @@ const COMPONENT_PATHS: [&str; 2] = ["mca_base_component_path", "mca_component_pa
 
 pub fn describe(library: &mut Library) -> Result<Mpi, String> {
     let (name, family, [none, pmi2, pmix]) = if library.needs("libopen-rte") {
-        ("Open MPI 4 or older", Family::Orte, by_components(&components(library)?))
+        (
+            "Open MPI 4 or older",
+            Family::Orte,
+            by_components(&components(library)?),
+        )
     } else if library.needs("libpmix") {
         ("Open MPI 5 or newer", Family::OpenMpi, [Solo, Solo, Works])
     } else {
         ("Open MPI", Family::OpenMpi, [Unknown; 3])
     };
-    Ok(Mpi { name: name.to_owned(), family, none, pmi2, pmix, ..Mpi::default() })
+    Ok(Mpi {
+        name: name.to_owned(),
+        family,
+        none,
+        pmi2,
+        pmix,
+        ..Mpi::default()
+    })
 }
 
 fn by_components(components: &[String]) -> [Start; 3] {
-    let has = |prefixes: &[&str]| components.iter().any(|name| starts_with_any(name.as_ref(), prefixes));
+    let has = |prefixes: &[&str]| {
+        components
+            .iter()
+            .any(|name| starts_with_any(name.as_ref(), prefixes))
+    };
     // Every build has some, so they are where we did not look. Cray's speaks a PMI of its own.
     if components.is_empty() || has(&["cray"]) {
         return [Unknown; 3];
     }
     // s1 reaches PMI-1, which Slurm serves under every type.
-    [has(&["s1"]), has(&["s1", "s2"]), has(&["s1", "pmix", "ext"])].map(|works| if works { Works } else { Aborts })
+    [
+        has(&["s1"]),
+        has(&["s1", "s2"]),
+        has(&["s1", "pmix", "ext"]),
+    ]
+    .map(|works| if works { Works } else { Aborts })
 }
 
-/// The names of the `pmix` components that can load: files in its folders, or symbols where they are built in.
+/// The names of the `pmix` components that can load: files in its folders, or symbols where they
+/// are built in.
 fn components(library: &mut Library) -> Result<Vec<String>, String> {
-    let base = library.loader.load_until(|name| starts_with_any(name, &["libopen-pal"]))?;
-    let base = base.ok_or("Open MPI's libopen-pal is not found")?.path.clone();
+    let base = library
+        .loader
+        .load_until(|name| starts_with_any(name, &["libopen-pal"]))?;
+    let base = base
+        .ok_or("Open MPI's libopen-pal is not found")?
+        .path
+        .clone();
     let view = library.loader.view.clone();
     let real = view.real(&base).map_err(text)?;
     let home = real.parent().unwrap_or(Path::new("/"));
     refuse_steering(library, home)?;
 
-    let named = |text: &str, suffix: &str| Some(text.strip_prefix("mca_pmix_")?.strip_suffix(suffix)?.to_owned());
-    let built_in = Elf::open_in(&view, &base).and_then(|mut base| base.symbols(|name, _| name.starts_with("mca_pmix_")));
-    let mut names: Vec<String> =
-        built_in.map_err(text)?.iter().filter_map(|symbol| named(symbol, "_component")).collect();
+    let named = |text: &str, suffix: &str| {
+        Some(
+            text.strip_prefix("mca_pmix_")?
+                .strip_suffix(suffix)?
+                .to_owned(),
+        )
+    };
+    let built_in = Elf::open_in(&view, &base)
+        .and_then(|mut base| base.symbols(|name, _| name.starts_with("mca_pmix_")));
+    let mut names: Vec<String> = built_in
+        .map_err(text)?
+        .iter()
+        .filter_map(|symbol| named(symbol, "_component"))
+        .collect();
 
     let variable = |name: &str| library.environment.get(name);
-    let folders: Vec<PathBuf> = match COMPONENT_PATHS.iter().find_map(|name| variable(&format!("OMPI_MCA_{name}"))) {
+    let folders: Vec<PathBuf> = match COMPONENT_PATHS
+        .iter()
+        .find_map(|name| variable(&format!("OMPI_MCA_{name}")))
+    {
         Some(list) => std::env::split_paths(list).collect(),
         None => {
-            let own = ["openmpi", "openmpi3", "openmpi/lib/openmpi3"].map(|folder| home.join(folder));
-            own.into_iter().chain(variable("HOME").map(|home| Path::new(home).join(".openmpi/components"))).collect()
+            let own =
+                ["openmpi", "openmpi3", "openmpi/lib/openmpi3"].map(|folder| home.join(folder));
+            own.into_iter()
+                .chain(variable("HOME").map(|home| Path::new(home).join(".openmpi/components")))
+                .collect()
         }
     };
-    for folder in folders { for file in view.names(&folder) {
-        let Some(name) = named(&file, ".so") else { continue };
-        // These two need Slurm's libraries, which a node may lack. Open MPI then passes over them.
-        if !["s1", "s2"].contains(&name.as_str()) || library.can_open(folder.join(file))? {
-            names.push(name);
-        }}
+    for folder in folders {
+        for file in view.names(&folder) {
+            let Some(name) = named(&file, ".so") else {
+                continue;
+            };
+            // These two need Slurm's libraries, which a node may lack. Open MPI then passes over
+            // them.
+            if !["s1", "s2"].contains(&name.as_str()) || library.can_open(folder.join(file))? {
+                names.push(name);
+            }
+        }
     }
     Ok(names)
 }
 
 /// `home` is the folder of its libraries.
 fn refuse_steering(library: &Library, home: &Path) -> Result<(), String> {
-    library.rule_out(&["OMPI_MCA_pmix", "OMPI_MCA_ess", "OMPI_MCA_schizo", "OMPI_MCA_mca_base_param_files"])?;
-    let of_site = if home.starts_with("/usr/lib") { "/etc/openmpi".into() } else { home.with_file_name("etc") };
-    let of_user = library.environment.get("HOME").map(|home| Path::new(home).join(".openmpi/mca-params.conf"));
-    for file in of_user.into_iter().chain([of_site.join("openmpi-mca-params.conf")]) {
+    library.rule_out(&[
+        "OMPI_MCA_pmix",
+        "OMPI_MCA_ess",
+        "OMPI_MCA_schizo",
+        "OMPI_MCA_mca_base_param_files",
+    ])?;
+    let of_site = if home.starts_with("/usr/lib") {
+        "/etc/openmpi".into()
+    } else {
+        home.with_file_name("etc")
+    };
+    let of_user = library
+        .environment
+        .get("HOME")
+        .map(|home| Path::new(home).join(".openmpi/mca-params.conf"));
+    for file in of_user
+        .into_iter()
+        .chain([of_site.join("openmpi-mca-params.conf")])
+    {
         let settings = library.loader.view.text_or_empty(&file);
-        let mut keys = settings.lines().filter_map(|line| Some(line.split_once('=')?.0.trim()));
-        if let Some(key) = keys.find(|key| STEERING.contains(key) || COMPONENT_PATHS.contains(key)) {
+        let mut keys = settings
+            .lines()
+            .filter_map(|line| Some(line.split_once('=')?.0.trim()));
+        if let Some(key) = keys.find(|key| STEERING.contains(key) || COMPONENT_PATHS.contains(key))
+        {
             return Err(library.unknown(&format!("{} sets {key}", file.display())));
         }
     }

@@ -24,15 +24,29 @@ pub fn is_terminal(environment: &Environment, observation: &Observation) -> bool
 }
 
 /// The kind of a task from which MPI programs may be started later.
-pub fn shell(step: &Step, moment: Moment, command: &[OsString], program: Option<&Program>, in_terminal: bool) -> Option<Shell> {
+pub fn shell(
+    step: &Step,
+    moment: Moment,
+    command: &[OsString],
+    program: Option<&Program>,
+    in_terminal: bool,
+) -> Option<Shell> {
     match program {
         _ if step.container => return None,
-        Some(Program { mpi_gap: Some(_), .. }) => return None,
-        Some(Program { is_kernel: true, .. }) => return Some(Shell::Kernel),
-        Some(Program { is_notebook: true, .. }) => return Some(Shell::Notebook),
+        Some(Program {
+            mpi_gap: Some(_), ..
+        }) => return None,
+        Some(Program {
+            is_kernel: true, ..
+        }) => return Some(Shell::Kernel),
+        Some(Program {
+            is_notebook: true, ..
+        }) => return Some(Shell::Notebook),
         _ => {}
     }
-    let is_script = command.first().is_none_or(|name| Path::new(name).ends_with("slurm_script"));
+    let is_script = command
+        .first()
+        .is_none_or(|name| Path::new(name).ends_with("slurm_script"));
     match step.id {
         StepId::Interactive => Some(Shell::Terminal),
         // A TaskProlog is not told the program, which may be one that needs the server.
@@ -44,7 +58,12 @@ pub fn shell(step: &Step, moment: Moment, command: &[OsString], program: Option<
 }
 
 /// `None` if `PMI_FD` is not set, or what it names cannot be seen at this moment.
-pub fn connection(step: &Step, moment: Moment, environment: &Environment, observation: &Observation) -> Option<Connection> {
+pub fn connection(
+    step: &Step,
+    moment: Moment,
+    environment: &Environment,
+    observation: &Observation,
+) -> Option<Connection> {
     environment.get(pmi::VARIABLE)?;
     if matches!(moment, Moment::Run(_) | Moment::Check) {
         return observation.connection;
@@ -63,11 +82,22 @@ pub fn connection(step: &Step, moment: Moment, environment: &Environment, observ
 pub fn memlock(environment: &Environment) -> Option<Memlock> {
     let files = fs::read_dir("/dev/infiniband").ok()?.flatten();
     let devices = files.filter(|file| file.file_name().to_string_lossy().starts_with("uverbs"));
-    let device = devices.map(|file| file.path()).min()?.to_string_lossy().into_owned();
+    let device = devices
+        .map(|file| file.path())
+        .min()?
+        .to_string_lossy()
+        .into_owned();
     let (soft, hard) = getrlimit(Resource::RLIMIT_MEMLOCK).ok()?;
     // Slurm applies the submitter's limit after the check, and then drops the variable. U marks one
     // that was asked for.
     let passed_on = environment.text("SLURM_RLIMIT_MEMLOCK").unwrap_or_default();
-    let bytes = passed_on.trim_start_matches('U').parse::<u64>().map_or(soft, |limit| limit.min(hard));
-    (bytes != libc::RLIM_INFINITY).then_some(Memlock { device, bytes, is_inherited: bytes < hard })
+    let bytes = passed_on
+        .trim_start_matches('U')
+        .parse::<u64>()
+        .map_or(soft, |limit| limit.min(hard));
+    (bytes != libc::RLIM_INFINITY).then_some(Memlock {
+        device,
+        bytes,
+        is_inherited: bytes < hard,
+    })
 }

@@ -1,14 +1,15 @@
 //! Made-up libraries with the properties of each kind of build. tests/e2e has the real ones.
 
+use preflight_core::model::{
+    environment::Environment,
+    mpi::{
+        Start,
+        Start::{Aborts, Solo, Unknown, Works},
+    },
+    program::Program,
+};
 
 use crate::testing::Workshop;
-use preflight_core::model::environment::Environment;
-use preflight_core::model::mpi::Start;
-use preflight_core::model::mpi::Start::Aborts;
-use preflight_core::model::mpi::Start::Solo;
-use preflight_core::model::mpi::Start::Unknown;
-use preflight_core::model::mpi::Start::Works;
-use preflight_core::model::program::Program;
 
 const CALLER: &str = "int MPI_Init(); int main() { MPI_Init(); }";
 const OPEN_MPI: &str = "int ompi_mpi_comm_world; int MPI_Init() {}";
@@ -21,22 +22,41 @@ fn with(strings: &str) -> String {
 fn look(shop: &Workshop, line: &str, variables: &str) -> Program {
     let launch = shop.launch(line, variables);
     let mut program = crate::program::examine(&launch, false).unwrap().unwrap();
-    super::allow_for_wrappers(&mut program, &Environment::new(variables.split(' ')), &launch.environment);
+    super::allow_for_wrappers(
+        &mut program,
+        &Environment::new(variables.split(' ')),
+        &launch.environment,
+    );
     program
 }
 
 fn starts(shop: &Workshop, variables: &str) -> Result<[Start; 3], String> {
     shop.build("main", CALLER, LINK);
     let found = look(shop, "@/main", variables);
-    found.mpi.map(|mpi| [mpi.none, mpi.pmi2, mpi.pmix]).ok_or_else(|| found.mpi_gap.unwrap())
+    found
+        .mpi
+        .map(|mpi| [mpi.none, mpi.pmi2, mpi.pmix])
+        .ok_or_else(|| found.mpi_gap.unwrap())
 }
 
 /// Slurm's two client libraries and PMIx's.
 fn with_clients() -> Workshop {
     let shop = Workshop::new();
-    shop.build("libpmi.so.0", "int slurm_get(); int PMI_Init() { slurm_get(); }", "");
-    shop.build("libpmi2.so.0", "const char *name = \"PMI_FD\"; int PMI2_Init() {}", "");
-    shop.build("libpmix.so.2", "int PMIx_Init() {} int PMIx_server_init() {}", "");
+    shop.build(
+        "libpmi.so.0",
+        "int slurm_get(); int PMI_Init() { slurm_get(); }",
+        "",
+    );
+    shop.build(
+        "libpmi2.so.0",
+        "const char *name = \"PMI_FD\"; int PMI2_Init() {}",
+        "",
+    );
+    shop.build(
+        "libpmix.so.2",
+        "int PMIx_Init() {} int PMIx_server_init() {}",
+        "",
+    );
     shop
 }
 
@@ -57,36 +77,75 @@ fn old_open_mpi_goes_by_the_components_that_can_load() {
     std::fs::remove_file(client).unwrap();
     assert_eq!(starts(&shop, ""), Ok([Aborts, Works, Works]));
 
-    assert!(starts(&shop, "OMPI_MCA_pmix=s2").unwrap_err().contains("OMPI_MCA_pmix is set"));
+    assert!(
+        starts(&shop, "OMPI_MCA_pmix=s2")
+            .unwrap_err()
+            .contains("OMPI_MCA_pmix is set")
+    );
     shop.write(".openmpi/mca-params.conf", "# ess = x\r\nbtl = self\r\n");
     assert!(starts(&shop, "HOME=@").is_ok());
     shop.write(".openmpi/mca-params.conf", "\u{feff}pmix = s2\r\n");
-    assert!(starts(&shop, "HOME=@").unwrap_err().contains("mca-params.conf sets pmix"));
+    assert!(
+        starts(&shop, "HOME=@")
+            .unwrap_err()
+            .contains("mca-params.conf sets pmix")
+    );
 }
 
 #[test]
 fn the_other_builds_go_by_their_strings_and_needs() {
     let shop = with_clients();
-    let calling = |entry: &str, more: &str| format!("{} int {entry}(); int f() {{ {entry}(); }} {more}", with("\"\""));
+    let calling = |entry: &str, more: &str| {
+        format!(
+            "{} int {entry}(); int f() {{ {entry}(); }} {more}",
+            with("\"\"")
+        )
+    };
     let newer = "int MPIX_Stream_create;";
     let wary = format!("{newer} const char *why = \"(launcher not compatible with PMIx client)\";");
     for (source, flags, expected) in [
         (OPEN_MPI.to_owned(), "@/libpmix.so.2", [Solo, Solo, Works]),
         (with(r#""PMI_FD", "PMIx_Init""#), "", [Solo, Works, Solo]),
-        (with(r#""PMI_FD", "PMIX_VERSION""#), "", [Solo, Works, Aborts]),
+        (
+            with(r#""PMI_FD", "PMIX_VERSION""#),
+            "",
+            [Solo, Works, Aborts],
+        ),
         (with(r#""PMI_FD""#), "@/libpmix.so.2", [Unknown; 3]),
         (calling("PMI_Init", ""), "@/libpmi.so.0", [Works; 3]),
-        (calling("PMI2_Init", ""), "@/libpmi2.so.0", [Aborts, Works, Aborts]),
-        (calling("PMIx_Init", ""), "@/libpmix.so.2", [Aborts, Aborts, Works]),
-        (calling("PMIx_Init", newer), "@/libpmix.so.2", [Solo, Solo, Works]),
-        (calling("PMIx_Init", &wary), "@/libpmix.so.2", [Solo, Aborts, Works]),
+        (
+            calling("PMI2_Init", ""),
+            "@/libpmi2.so.0",
+            [Aborts, Works, Aborts],
+        ),
+        (
+            calling("PMIx_Init", ""),
+            "@/libpmix.so.2",
+            [Aborts, Aborts, Works],
+        ),
+        (
+            calling("PMIx_Init", newer),
+            "@/libpmix.so.2",
+            [Solo, Solo, Works],
+        ),
+        (
+            calling("PMIx_Init", &wary),
+            "@/libpmix.so.2",
+            [Solo, Aborts, Works],
+        ),
         (with(r#""I_MPI_PMI_LIBRARY""#), "", [Solo, Works, Solo]),
     ] {
         shop.build("libmpi.so.1", &source, flags);
         assert_eq!(starts(&shop, ""), Ok(expected), "{source}");
     }
-    assert_eq!(starts(&shop, "I_MPI_PMI_LIBRARY=@/libpmi2.so.0"), Ok([Aborts, Works, Aborts]));
-    assert_eq!(starts(&shop, "I_MPI_PMI_LIBRARY=@/libpmix.so.2"), Ok([Aborts; 3]));
+    assert_eq!(
+        starts(&shop, "I_MPI_PMI_LIBRARY=@/libpmi2.so.0"),
+        Ok([Aborts, Works, Aborts])
+    );
+    assert_eq!(
+        starts(&shop, "I_MPI_PMI_LIBRARY=@/libpmix.so.2"),
+        Ok([Aborts; 3])
+    );
     assert!(starts(&shop, "I_MPI_PMI_LIBRARY=@/absent.so").is_err());
 }
 
@@ -95,8 +154,15 @@ fn only_a_preload_that_stands_in_withholds_the_verdict() {
     let shop = with_clients();
     shop.build("libmpi.so.1", &with("\"PMI_FD\""), "");
     shop.build("libtracker.so", "int track;", "");
-    assert_eq!(starts(&shop, "LD_PRELOAD=@/libtracker.so"), Ok([Solo, Works, Solo]));
-    assert!(starts(&shop, "LD_PRELOAD=@/libtracker.so:@/libpmi.so.0").unwrap_err().contains("libpmi.so.0"));
+    assert_eq!(
+        starts(&shop, "LD_PRELOAD=@/libtracker.so"),
+        Ok([Solo, Works, Solo])
+    );
+    assert!(
+        starts(&shop, "LD_PRELOAD=@/libtracker.so:@/libpmi.so.0")
+            .unwrap_err()
+            .contains("libpmi.so.0")
+    );
 }
 
 #[test]
@@ -116,13 +182,29 @@ fn a_launchers_options_lead_to_its_ranks() {
     let shop = Workshop::new();
     shop.build("libmpi.so.1", OPEN_MPI, "");
     shop.build("main", CALLER, LINK);
-    shop.build("mpirun", "const char *name = \"HYDRA_LAUNCHER\"; int main() {}", "");
-    for (options, ranks) in [("-np 4", Some(4)), ("-genv A 1 -env B=2 --bind-to=core -n 1 -l", Some(1)), ("-l", None)] {
+    shop.build(
+        "mpirun",
+        "const char *name = \"HYDRA_LAUNCHER\"; int main() {}",
+        "",
+    );
+    for (options, ranks) in [
+        ("-np 4", Some(4)),
+        ("-genv A 1 -env B=2 --bind-to=core -n 1 -l", Some(1)),
+        ("-l", None),
+    ] {
         let found = look(&shop, &format!("@/mpirun {options} @/main -n 9"), "");
         assert!(found.mpi.is_some(), "{options}");
-        assert_eq!(found.launcher.map(|it| (it.is_open_mpi, it.ranks)), Some((false, ranks)));
+        assert_eq!(
+            found.launcher.map(|it| (it.is_open_mpi, it.ranks)),
+            Some((false, ranks))
+        );
     }
-    assert!(look(&shop, "@/mpirun -novel @/main", "").mpi_gap.unwrap().ends_with("the option in its argument 1"));
+    assert!(
+        look(&shop, "@/mpirun -novel @/main", "")
+            .mpi_gap
+            .unwrap()
+            .ends_with("the option in its argument 1")
+    );
 }
 
 #[test]
@@ -132,21 +214,40 @@ fn a_script_starts_the_mpi_of_the_extension_that_its_environment_holds() {
     shop.build("env/bin/python3.12", "int main() {}", "");
     let site = "env/lib/python3.12/site-packages";
     shop.write(&format!("{site}/solver/__init__.py"), "");
-    shop.build(&format!("{site}/solver/core.abi3.so"), "int MPI_Init(); int f() { MPI_Init(); }", LINK);
+    shop.build(
+        &format!("{site}/solver/core.abi3.so"),
+        "int MPI_Init(); int f() { MPI_Init(); }",
+        LINK,
+    );
     shop.build(&format!("{site}/solver/io.abi3.so"), "", LINK);
     shop.write("work/helper.py", "from solver.core import run");
     let module = |flags: &str, source: &str| {
         shop.write("work/main.py", source);
-        look(&shop, &format!("@/env/bin/python3.12 {flags} @/work/main.py"), "").mpi.and_then(|mpi| mpi.module)
+        look(
+            &shop,
+            &format!("@/env/bin/python3.12 {flags} @/work/main.py"),
+            "",
+        )
+        .mpi
+        .and_then(|mpi| mpi.module)
     };
-    assert_eq!(module("-u", "\u{feff}from solver import io, core\r\n").as_deref(), Some("solver.core"));
-    assert_eq!(module("-X dev -m mpi4py", "import os, helper").as_deref(), Some("solver.core"));
+    assert_eq!(
+        module("-u", "\u{feff}from solver import io, core\r\n").as_deref(),
+        Some("solver.core")
+    );
+    assert_eq!(
+        module("-X dev -m mpi4py", "import os, helper").as_deref(),
+        Some("solver.core")
+    );
     assert_eq!(module("-I", "import helper"), None);
     assert_eq!(module("-u", "import solver.io"), None);
 
-    let is_notebook = |line: &str| look(&shop, &format!("@/env/bin/python3.12 {line}"), "").is_notebook;
+    let is_notebook =
+        |line: &str| look(&shop, &format!("@/env/bin/python3.12 {line}"), "").is_notebook;
     assert!(
-        is_notebook("bin/jupyter lab") && is_notebook("-m ipykernel_launcher") && is_notebook("jupyterhub-singleuser")
+        is_notebook("bin/jupyter lab")
+            && is_notebook("-m ipykernel_launcher")
+            && is_notebook("jupyterhub-singleuser")
     );
     assert!(!is_notebook("bin/jupyter nbconvert") && !is_notebook("notebook.py"));
 }

@@ -1,4 +1,5 @@
-//! The modules that Python source is sure to import: those named at its top level, outside any block.
+//! The modules that Python source is sure to import: those named at its top level, outside any
+//! block.
 
 /// One statement of a source file.
 pub struct Statement<'a> {
@@ -11,28 +12,45 @@ pub struct Statement<'a> {
 impl Statement<'_> {
     /// It may change what a later import finds. What is appended to the path hides nothing.
     fn steers_imports(&self) -> bool {
-        const SIGNS: [&str; 5] = ["sys.path", "from sys import path", "sys.modules[", "sys.meta_path", "execv"];
-        let code = self.code.replace("sys.path.append", "").replace("sys.path.extend", "");
+        const SIGNS: [&str; 5] = [
+            "sys.path",
+            "from sys import path",
+            "sys.modules[",
+            "sys.meta_path",
+            "execv",
+        ];
+        let code = self
+            .code
+            .replace("sys.path.append", "")
+            .replace("sys.path.extend", "");
         SIGNS.iter().any(|sign| code.contains(sign))
     }
 }
 
 /// Dotted names in order. `from a import b` gives `a.b`, whether or not that is a module.
-/// The list ends where the source starts to steer what an import finds, or at a statement that `ends_it` accepts.
+/// The list ends where the source starts to steer what an import finds, or at a statement that
+/// `ends_it` accepts.
 pub fn certain(source: &str, ends_it: impl Fn(&Statement) -> bool) -> Vec<String> {
     let mut names = Vec::new();
     for line in logical_lines(source) {
         for statement in line.text.split(';') {
-            let whole = Statement { code: statement, line: line.original };
+            let whole = Statement {
+                code: statement,
+                line: line.original,
+            };
             if whole.steers_imports() || ends_it(&whole) {
                 return names;
             }
-            let mut words = statement.split([' ', '\t', '(', ')']).filter(|word| !word.is_empty());
+            let mut words = statement
+                .split([' ', '\t', '(', ')'])
+                .filter(|word| !word.is_empty());
             let package = match words.next() {
                 _ if line.original.starts_with([' ', '\t']) => continue,
                 Some("import") => String::new(),
                 Some("from") => match (words.next(), words.next()) {
-                    (Some(package), Some("import")) if !package.starts_with('.') => format!("{package}."),
+                    (Some(package), Some("import")) if !package.starts_with('.') => {
+                        format!("{package}.")
+                    }
                     _ => continue,
                 },
                 // What follows on the line may be the body of an `if`.
@@ -40,7 +58,9 @@ pub fn certain(source: &str, ends_it: impl Fn(&Statement) -> bool) -> Vec<String
                 _ => continue,
             };
             let list = words.collect::<Vec<_>>().join(" ");
-            let items = list.split(',').filter_map(|item| item.split_whitespace().next());
+            let items = list
+                .split(',')
+                .filter_map(|item| item.split_whitespace().next());
             names.extend(items.map(|item| format!("{package}{item}")));
         }
     }
@@ -65,7 +85,12 @@ fn logical_lines(source: &str) -> impl Iterator<Item = Line<'_>> {
                 '\n' if depth == 0 => break,
                 '#' => rest = &rest[rest.find('\n').unwrap_or(rest.len())..],
                 '"' | '\'' => rest = past_string(here),
-                '\\' => rest = rest.trim_start_matches('\r').strip_prefix('\n').unwrap_or(rest),
+                '\\' => {
+                    rest = rest
+                        .trim_start_matches('\r')
+                        .strip_prefix('\n')
+                        .unwrap_or(rest)
+                }
                 '\n' | '\r' => text.push(' '),
                 _ => {
                     depth += u32::from(matches!(character, '(' | '[' | '{'));
@@ -74,14 +99,21 @@ fn logical_lines(source: &str) -> impl Iterator<Item = Line<'_>> {
                 }
             }
         }
-        Some(Line { text, original: &start[..start.len() - rest.len()] })
+        Some(Line {
+            text,
+            original: &start[..start.len() - rest.len()],
+        })
     })
 }
 
 /// `text` starts with a quote.
 fn past_string(text: &str) -> &str {
     let bytes = text.as_bytes();
-    let quote = &bytes[..if bytes.starts_with(&[bytes[0]; 3]) { 3 } else { 1 }];
+    let quote = &bytes[..if bytes.starts_with(&[bytes[0]; 3]) {
+        3
+    } else {
+        1
+    }];
     let mut at = quote.len();
     while at < bytes.len() {
         if bytes[at..].starts_with(quote) {
@@ -100,7 +132,8 @@ mod tests {
 
     #[test]
     fn every_form_of_import_is_read() {
-        let source = "import a.b as c, d # import no\r\nfrom e import (f as g,\r\n  h,)\r\nx = '\\''; import i\nfrom j \\\r\n import k";
+        let source = "import a.b as c, d # import no\r\nfrom e import (f as g,\r\n  h,)\r\nx = \
+                      '\\''; import i\nfrom j \\\r\n import k";
         assert_eq!(certain(source), ["a.b", "d", "e.f", "e.h", "i", "j.k"]);
     }
 
@@ -120,6 +153,9 @@ mod tests {
         ] {
             assert_eq!(certain(source), [""; 0], "{source}");
         }
-        assert_eq!(certain("os.environ['OMP_NUM_THREADS'] = '1'\nimport a"), ["a"]);
+        assert_eq!(
+            certain("os.environ['OMP_NUM_THREADS'] = '1'\nimport a"),
+            ["a"]
+        );
     }
 }

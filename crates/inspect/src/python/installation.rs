@@ -14,7 +14,10 @@ enum Layout {
 }
 
 /// What each patch leaves in site.py.
-const LAYOUT_SIGNS: [(&str, Layout); 2] = [("dist-packages", Layout::Debian), ("RPM_BUILD_ROOT", Layout::Fedora)];
+const LAYOUT_SIGNS: [(&str, Layout); 2] = [
+    ("dist-packages", Layout::Debian),
+    ("RPM_BUILD_ROOT", Layout::Fedora),
+];
 
 #[derive(Clone)]
 pub struct Installation {
@@ -27,7 +30,8 @@ pub struct Installation {
 }
 
 impl Installation {
-    /// `real` is the interpreter without links, and `prefix` is where its standard library should be.
+    /// `real` is the interpreter without links, and `prefix` is where its standard library should
+    /// be.
     pub fn at(view: &View, real: &Path, prefix: PathBuf) -> Option<Self> {
         let name = real.file_name()?.to_str()?.trim_end_matches('m');
         let is_full = |name: &str| name.contains('.') && is_python(Path::new(name));
@@ -35,12 +39,21 @@ impl Installation {
         for library_folder in ["lib", "lib64"] {
             let folder = prefix.join(library_folder);
             // conda calls a free-threaded interpreter by the plain name too.
-            let mut versions = if is_full(name) { vec![name.to_owned(), format!("{name}t")] } else { view.names(&folder) };
-            versions.retain(|version| is_full(version) && view.exists(&folder.join(version).join("os.py")));
+            let mut versions = if is_full(name) {
+                vec![name.to_owned(), format!("{name}t")]
+            } else {
+                view.names(&folder)
+            };
+            versions.retain(|version| {
+                is_full(version) && view.exists(&folder.join(version).join("os.py"))
+            });
             if is_full(name) {
                 versions.truncate(1);
             }
-            found = versions.into_iter().map(|version| (library_folder, version)).collect();
+            found = versions
+                .into_iter()
+                .map(|version| (library_folder, version))
+                .collect();
             if !found.is_empty() {
                 break;
             }
@@ -52,8 +65,16 @@ impl Installation {
             _ => return None,
         };
         let site = view.text_or_empty(&prefix.join(library_folder).join(&version).join("site.py"));
-        let layout = LAYOUT_SIGNS.iter().find(|(sign, _)| site.contains(sign)).map_or(Layout::Upstream, |(_, it)| *it);
-        Some(Self { prefix, version, library_folder, layout })
+        let layout = LAYOUT_SIGNS
+            .iter()
+            .find(|(sign, _)| site.contains(sign))
+            .map_or(Layout::Upstream, |(_, it)| *it);
+        Some(Self {
+            prefix,
+            version,
+            library_folder,
+            layout,
+        })
     }
 
     /// The prefix that a venv's pyvenv.cfg names as its `home`.
@@ -63,7 +84,12 @@ impl Installation {
 
     /// Python knows `PYTHONSAFEPATH` from 3.11.
     pub fn is_at_least(&self, minor: u32) -> bool {
-        let number = self.version.rsplit('.').next().unwrap_or_default().trim_end_matches('t');
+        let number = self
+            .version
+            .rsplit('.')
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('t');
         number.parse().is_ok_and(|own: u32| own >= minor)
     }
 

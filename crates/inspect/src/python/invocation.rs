@@ -58,14 +58,22 @@ impl Invocation {
                 Some(letters) => how.take_options(letters, &mut words),
             };
             if let Some(source) = source {
-                return Self { source, first_argument: words.next().cloned(), ..how };
+                return Self {
+                    source,
+                    first_argument: words.next().cloned(),
+                    ..how
+                };
             }
         }
         how
     }
 
     /// Gives the source if one of the options names it.
-    fn take_options<'a>(&mut self, letters: &str, words: &mut impl Iterator<Item = &'a OsString>) -> Option<Source> {
+    fn take_options<'a>(
+        &mut self,
+        letters: &str,
+        words: &mut impl Iterator<Item = &'a OsString>,
+    ) -> Option<Source> {
         for (at, letter) in letters.char_indices() {
             self.ignores_variables |= matches!(letter, 'E' | 'I');
             self.no_user_site |= matches!(letter, 's' | 'I');
@@ -78,7 +86,10 @@ impl Invocation {
                 continue;
             }
             let value = match &letters[at + 1..] {
-                "" => words.next().map(|word| word.to_string_lossy().into_owned()).unwrap_or_default(),
+                "" => words
+                    .next()
+                    .map(|word| word.to_string_lossy().into_owned())
+                    .unwrap_or_default(),
                 joined => joined.to_owned(),
             };
             return match letter {
@@ -107,7 +118,9 @@ impl Invocation {
             _ => return false,
         };
         match (name, &self.first_argument) {
-            ("jupyter", Some(command)) => NOTEBOOK_SERVERS.contains(&format!("jupyter-{}", command.display()).as_str()),
+            ("jupyter", Some(command)) => {
+                NOTEBOOK_SERVERS.contains(&format!("jupyter-{}", command.display()).as_str())
+            }
             _ => self.is_kernel() || NOTEBOOK_SERVERS.contains(&name),
         }
     }

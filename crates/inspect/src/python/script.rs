@@ -10,14 +10,22 @@ use crate::view::View;
 
 /// A script that holds one of these may arrange its own libraries or devices, so only its process
 /// can tell.
-const OWN_ARRANGEMENTS: [&str; 5] = ["CDLL(", "LoadLibrary(", "os.exec", "JAX_PLATFORM", "jax_platform"];
+const OWN_ARRANGEMENTS: [&str; 5] = [
+    "CDLL(",
+    "LoadLibrary(",
+    "os.exec",
+    "JAX_PLATFORM",
+    "jax_platform",
+];
 
 /// A module is looked for only if `python` is given.
 pub fn frameworks_named(how: &Invocation, view: &View, python: Option<&Python>) -> Vec<Kind> {
     let text = match (&how.source, python) {
         (Source::Text(text), _) => text.clone(),
         (Source::Script(path), _) => view.text_or_empty(path),
-        (Source::Module(name), _) if framework(name).is_some() => return Vec::from_iter(framework(name)),
+        (Source::Module(name), _) if framework(name).is_some() => {
+            return Vec::from_iter(framework(name));
+        }
         (Source::Module(name), Some(python)) => match python.main_of(name) {
             Some(file) => view.text_or_empty(&file),
             None => return Vec::new(),
@@ -27,12 +35,17 @@ pub fn frameworks_named(how: &Invocation, view: &View, python: Option<&Python>) 
     if arranges_its_own(&text) {
         return Vec::new();
     }
-    imports::certain(&text, |_| false).iter().filter_map(|name| framework(name)).collect()
+    imports::certain(&text, |_| false)
+        .iter()
+        .filter_map(|name| framework(name))
+        .collect()
 }
 
 fn arranges_its_own(text: &str) -> bool {
     let hides_gpus = |line: &str| {
-        let value = line.split_once("CUDA_VISIBLE_DEVICES").and_then(|(_, rest)| rest.split_once(['=', ',']));
+        let value = line
+            .split_once("CUDA_VISIBLE_DEVICES")
+            .and_then(|(_, rest)| rest.split_once(['=', ',']));
         value.is_some_and(|(_, value)| ["\"\"", "''", "-1"].iter().any(|none| value.contains(none)))
     };
     OWN_ARRANGEMENTS.iter().any(|sign| text.contains(sign)) || text.lines().any(hides_gpus)
@@ -40,7 +53,9 @@ fn arranges_its_own(text: &str) -> bool {
 
 fn framework(module: &str) -> Option<Kind> {
     let package = module.split('.').next()?;
-    Kind::FRAMEWORKS.into_iter().find(|kind| kind.name() == package)
+    Kind::FRAMEWORKS
+        .into_iter()
+        .find(|kind| kind.name() == package)
 }
 
 #[cfg(test)]
@@ -55,10 +70,22 @@ mod tests {
             let how = Invocation::parse(&words.iter().map(OsString::from).collect::<Vec<_>>());
             frameworks_named(&how, &View::default(), None)
         };
-        assert_eq!(named(&["-u", "-X", "dev", "-m", "torch.distributed.run"]), [Kind::Torch]);
-        assert_eq!(named(&["-m", "mpi4py", "-c", "sys.path.append('..')\nimport torch"]), [Kind::Torch]);
-        assert_eq!(named(&["-uc", "import os, jax.numpy as jnp; from cupy import x"]), [Kind::Jax, Kind::Cupy]);
-        assert_eq!(named(&["-c", "'''a\n'''\r\nimport tensorflow as tf # it's\r\n"]), [Kind::Tensorflow]);
+        assert_eq!(
+            named(&["-u", "-X", "dev", "-m", "torch.distributed.run"]),
+            [Kind::Torch]
+        );
+        assert_eq!(
+            named(&["-m", "mpi4py", "-c", "sys.path.append('..')\nimport torch"]),
+            [Kind::Torch]
+        );
+        assert_eq!(
+            named(&["-uc", "import os, jax.numpy as jnp; from cupy import x"]),
+            [Kind::Jax, Kind::Cupy]
+        );
+        assert_eq!(
+            named(&["-c", "'''a\n'''\r\nimport tensorflow as tf # it's\r\n"]),
+            [Kind::Tensorflow]
+        );
         for text in [
             "import torchvision, mytorch",
             "try:\n    import torch",

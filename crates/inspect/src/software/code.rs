@@ -2,8 +2,9 @@
 
 use std::{io, ops::Range};
 
-use crate::elf::Elf;
 use preflight_core::model::compatibility::Target;
+
+use crate::elf::Elf;
 
 const MAGIC: u64 = 0xBA55_ED50;
 /// Each costs a read. Beyond this many, the code is left unknown.
@@ -19,7 +20,10 @@ const LARGEST_EMPTY_CUBIN: u64 = 4096;
 
 /// A little-endian number.
 fn number(bytes: &[u8], at: usize, size: usize) -> u64 {
-    bytes[at..at + size].iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
+    bytes[at..at + size]
+        .iter()
+        .rev()
+        .fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 
 /// What its fat binaries hold. Nothing if the layout is not the known one.
@@ -43,15 +47,24 @@ pub fn in_fatbins(elf: &mut Elf) -> io::Result<Vec<Target>> {
         }
         let body = at + number(&header, 6, 2).max(8);
         let body_end = body.saturating_add(number(&header, 8, 8)).min(end);
-        let Some(targets) = in_container(elf, body..body_end, &mut budget)? else { return Ok(Vec::new()) };
+        let Some(targets) = in_container(elf, body..body_end, &mut budget)? else {
+            return Ok(Vec::new());
+        };
         code.extend(targets);
-        at = body_end.max(body).checked_next_multiple_of(8).unwrap_or(end);
+        at = body_end
+            .max(body)
+            .checked_next_multiple_of(8)
+            .unwrap_or(end);
     }
     Ok(code)
 }
 
 /// One source file's code, in each form that it was compiled to. `None` if that cannot be told.
-fn in_container(elf: &Elf, body: Range<u64>, budget: &mut Range<usize>) -> io::Result<Option<Vec<Target>>> {
+fn in_container(
+    elf: &Elf,
+    body: Range<u64>,
+    budget: &mut Range<usize>,
+) -> io::Result<Option<Vec<Target>>> {
     let mut code = Vec::new();
     let mut has_kernels = None;
     let mut at = body.start;
@@ -61,14 +74,18 @@ fn in_container(elf: &Elf, body: Range<u64>, budget: &mut Range<usize>) -> io::R
         if budget.next().is_none() || !matches!(kind, PTX | CUBIN) {
             return Ok(None);
         }
-        let (payload, size) = (at.saturating_add(number(&entry, 4, 4)), number(&entry, 8, 8));
+        let (payload, size) = (
+            at.saturating_add(number(&entry, 4, 4)),
+            number(&entry, 8, 8),
+        );
         if kind == CUBIN && has_kernels != Some(true) {
             has_kernels = Some(!is_empty_cubin(elf, payload, size)?);
         }
         code.push(target(&entry));
         at = payload.saturating_add(size);
     }
-    // nvcc adds empty code for each file without kernels, and again when it links, by default for an old GPU.
+    // nvcc adds empty code for each file without kernels, and again when it links, by default for
+    // an old GPU.
     if has_kernels == Some(false) {
         code.clear();
     }
@@ -82,7 +99,10 @@ fn target(entry: &[u8]) -> Target {
     Target {
         ptx,
         number: number(entry, 28, 4) as u32,
-        suffix: suffixes.iter().find(|(flag, _)| flags & flag != 0).map(|(_, suffix)| *suffix),
+        suffix: suffixes
+            .iter()
+            .find(|(flag, _)| flags & flag != 0)
+            .map(|(_, suffix)| *suffix),
         ptx_version: ptx.then(|| (number(entry, 26, 2) as u32, number(entry, 24, 2) as u32)),
     }
 }
@@ -96,13 +116,21 @@ fn is_empty_cubin(elf: &Elf, at: u64, size: u64) -> io::Result<bool> {
     Ok(cubin.starts_with(b"\x7fELF") && memchr::memmem::find(&cubin, b".text.").is_none())
 }
 
-/// The list that `torch.cuda.get_arch_list` gives. It is a string in libtorch_python, which may follow other text.
+/// The list that `torch.cuda.get_arch_list` gives. It is a string in libtorch_python, which may
+/// follow other text.
 pub fn in_torch(elf: &mut Elf) -> io::Result<Vec<Target>> {
     let (offset, size) = elf.section(".rodata")?.unwrap_or_default();
     let data = elf.bytes_at(offset, size.min(LARGEST_RODATA) as usize)?;
     let list = |at: usize| -> Option<Vec<Target>> {
         let rest = &data[at..data.len().min(at + 1000)];
-        str::from_utf8(&rest[..memchr::memchr(0, rest)?]).ok()?.split(' ').map(Target::parse).collect()
+        str::from_utf8(&rest[..memchr::memchr(0, rest)?])
+            .ok()?
+            .split(' ')
+            .map(Target::parse)
+            .collect()
     };
-    Ok(memchr::memmem::find_iter(&data, b"sm_").filter_map(list).max_by_key(Vec::len).unwrap_or_default())
+    Ok(memchr::memmem::find_iter(&data, b"sm_")
+        .filter_map(list)
+        .max_by_key(Vec::len)
+        .unwrap_or_default())
 }

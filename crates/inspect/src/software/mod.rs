@@ -1,4 +1,5 @@
-//! The software of a launch or of a running process, read from its files. Nothing is imported or run.
+//! The software of a launch or of a running process, read from its files. Nothing is imported or
+//! run.
 
 mod code;
 mod container;
@@ -63,16 +64,28 @@ pub struct Scene {
 
 impl Scene {
     fn mapped(&self, soname: &str) -> Option<&Path> {
-        self.loaded.iter().find(|(name, _)| name == soname).map(|(_, path)| path.as_path())
+        self.loaded
+            .iter()
+            .find(|(name, _)| name == soname)
+            .map(|(_, path)| path.as_path())
     }
 }
 
 /// The Python that this shell would start, or else the one that R would.
 pub fn of_shell(environment: &Environment) -> Result<Option<Software>, String> {
-    let for_r = ["TENSORFLOW_PYTHON", "RETICULATE_PYTHON"].into_iter().filter_map(|name| environment.get(name));
+    let for_r = ["TENSORFLOW_PYTHON", "RETICULATE_PYTHON"]
+        .into_iter()
+        .filter_map(|name| environment.get(name));
     let mut first = None;
-    for name in ["python", "python3"].into_iter().map(OsStr::new).chain(for_r) {
-        match of_launch(&Launch::read(&View::default(), &[name.to_owned()], environment), Scope::All)? {
+    for name in ["python", "python3"]
+        .into_iter()
+        .map(OsStr::new)
+        .chain(for_r)
+    {
+        match of_launch(
+            &Launch::read(&View::default(), &[name.to_owned()], environment),
+            Scope::All,
+        )? {
             Some(software) if !software.builds.is_empty() => return Ok(Some(software)),
             software => first = first.or(software),
         }
@@ -82,21 +95,34 @@ pub fn of_shell(environment: &Environment) -> Result<Option<Software>, String> {
 
 /// `None` if it has none that bears on a GPU.
 pub fn of_launch(launch: &Launch, scope: Scope) -> Result<Option<Software>, String> {
-    let Some(executable) = &launch.executable else { return Ok(None) };
+    let Some(executable) = &launch.executable else {
+        return Ok(None);
+    };
     if let Some(container) = container::without_driver(launch, executable) {
-        return launch.view.vouch_for(Some(Software { container: Some(container), ..Software::default() }));
+        return launch.view.vouch_for(Some(Software {
+            container: Some(container),
+            ..Software::default()
+        }));
     }
     let through_r = python::r::python_of(launch, executable);
     let scene = Scene {
         view: launch.view.clone(),
-        executable: through_r.as_ref().map_or(executable, |(python, _)| python).clone(),
+        executable: through_r
+            .as_ref()
+            .map_or(executable, |(python, _)| python)
+            .clone(),
         environment: launch.environment.clone(),
         loaded: Vec::new(),
     };
     let mut reading = Reading::new(&scene);
     if let Some((interpreter, named)) = through_r {
         if !named.is_empty() || scope == Scope::All {
-            let python = Python::of(&scene.view, &interpreter, &Invocation::default(), &scene.environment)?;
+            let python = Python::of(
+                &scene.view,
+                &interpreter,
+                &Invocation::default(),
+                &scene.environment,
+            )?;
             reading.software.listing = named.is_empty();
             reading.frameworks(&python, &named, Usage::Named);
         }
@@ -110,11 +136,17 @@ pub fn of_launch(launch: &Launch, scope: Scope) -> Result<Option<Software>, Stri
         reading.driver_library();
     }
     let software = reading.finish();
-    let has_any = software.interpreter.is_some() || !software.builds.is_empty() || software.libcuda.is_some();
+    let has_any =
+        software.interpreter.is_some() || !software.builds.is_empty() || software.libcuda.is_some();
     launch.view.vouch_for(has_any.then_some(software))
 }
 
-fn read_python(reading: &mut Reading, launch: &Launch, how: &Invocation, scope: Scope) -> Result<(), String> {
+fn read_python(
+    reading: &mut Reading,
+    launch: &Launch,
+    how: &Invocation,
+    scope: Scope,
+) -> Result<(), String> {
     let mut named = frameworks_named(how, &launch.view, None);
     let may_list = scope == Scope::All || (scope == Scope::Reachable && how.is_kernel());
     if named.is_empty() && !may_list && !matches!(how.source, Source::Module(_)) {
@@ -141,8 +173,11 @@ pub fn of_process(process: &Process, scope: Scope) -> Result<Software, String> {
     let loaded = process.frameworks();
     let how = Invocation::parse(process.command.get(1..).unwrap_or_default());
     let interpreter = process.interpreter();
-    let python = interpreter.as_ref().and_then(|path| Python::of(view, path, &how, &scene.environment).ok());
-    if let Some(mut python) = python.or_else(|| Some(Python::embedded(view, &loaded.first()?.site))) {
+    let python = interpreter
+        .as_ref()
+        .and_then(|path| Python::of(view, path, &how, &scene.environment).ok());
+    if let Some(mut python) = python.or_else(|| Some(Python::embedded(view, &loaded.first()?.site)))
+    {
         // Wherever Python should have found a framework, it is where it was loaded from.
         for framework in &loaded {
             python.prefer(framework.kind, &framework.site, &framework.library);
@@ -160,8 +195,13 @@ pub fn of_process(process: &Process, scope: Scope) -> Result<Software, String> {
     let mut software = reading.finish();
     software.container = process.is_contained.then_some(Container::Running);
     software.holds_gpu = process.holds_gpu;
-    if process.environment.is_none() && software.forget_search_results(scene.mapped(libcuda::SONAME).is_some()) {
-        software.unknown.push(format!("{} has overwritten its environment", process.executable.display()));
+    if process.environment.is_none()
+        && software.forget_search_results(scene.mapped(libcuda::SONAME).is_some())
+    {
+        software.unknown.push(format!(
+            "{} has overwritten its environment",
+            process.executable.display()
+        ));
     }
     view.vouch_for(software)
 }

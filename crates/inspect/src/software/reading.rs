@@ -1,27 +1,19 @@
-//! Collects the builds of one program. What cannot be read of one is a gap, and the rest is still read.
+//! Collects the builds of one program. What cannot be read of one is a gap, and the rest is still
+//! read.
 
 use std::io;
 
-use super::Scene;
-use super::code;
-use super::libcuda;
-use super::libraries;
-use super::runtime;
-use crate::elf::Elf;
-use crate::python::Python;
-use crate::python::activation;
-use crate::python::frameworks;
-use crate::python::frameworks::Installed;
-use preflight_core::model::compatibility;
-use preflight_core::model::compatibility::OTHER_GPU_PACKAGES;
-use preflight_core::model::compatibility::Target;
-use preflight_core::model::software::Backend;
-use preflight_core::model::software::Build;
-use preflight_core::model::software::Kind;
-use preflight_core::model::software::LIBRARY_PATH;
-use preflight_core::model::software::Libcuda;
-use preflight_core::model::software::Software;
-use preflight_core::model::software::Usage;
+use preflight_core::model::{
+    compatibility,
+    compatibility::{OTHER_GPU_PACKAGES, Target},
+    software::{Backend, Build, Kind, LIBRARY_PATH, Libcuda, Software, Usage},
+};
+
+use super::{Scene, code, libcuda, libraries, runtime};
+use crate::{
+    elf::Elf,
+    python::{Python, activation, frameworks, frameworks::Installed},
+};
 
 pub struct Reading<'a> {
     scene: &'a Scene,
@@ -30,7 +22,10 @@ pub struct Reading<'a> {
 
 impl<'a> Reading<'a> {
     pub fn new(scene: &'a Scene) -> Self {
-        let software = Software { library_path: scene.environment.text(LIBRARY_PATH), ..Software::default() };
+        let software = Software {
+            library_path: scene.environment.text(LIBRARY_PATH),
+            ..Software::default()
+        };
         Self { scene, software }
     }
 
@@ -39,13 +34,18 @@ impl<'a> Reading<'a> {
         for build in &mut self.software.builds {
             build.code.sort_unstable();
             // Of one target's PTX the oldest stays, which the most drivers compile.
-            build.code.dedup_by_key(|target| Target { ptx_version: None, ..*target });
+            build.code.dedup_by_key(|target| Target {
+                ptx_version: None,
+                ..*target
+            });
         }
         self.software
     }
 
     fn or_gap<T>(&mut self, result: Result<T, impl ToString>) -> Option<T> {
-        result.map_err(|gap| self.software.unknown.push(gap.to_string())).ok()
+        result
+            .map_err(|gap| self.software.unknown.push(gap.to_string()))
+            .ok()
     }
 
     /// The executable itself, if it carries GPU code or links CUDA.
@@ -54,7 +54,9 @@ impl<'a> Reading<'a> {
         let mut elf = Elf::open_in(&self.scene.view, &self.scene.executable).map_err(text)?;
         let needed = elf.linking().map_err(text)?.needed;
         let needed: Vec<&str> = needed.iter().filter_map(|name| name.to_str()).collect();
-        let mut cuda = needed.iter().find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok());
+        let mut cuda = needed
+            .iter()
+            .find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok());
         if cuda.is_none() {
             cuda = runtime::linked_in(&mut elf).map_err(text)?;
         }
@@ -65,9 +67,15 @@ impl<'a> Reading<'a> {
         let code = code::in_fatbins(&mut elf).map_err(text)?;
         // That section registers the code with a runtime, which is no older than the compiler.
         if cuda.is_none() && elf.section(".nvFatBinSegment").map_err(text)?.is_some() {
-            cuda = code.iter().filter_map(|target| target.ptx_version).min().and_then(compatibility::release_of_ptx);
+            cuda = code
+                .iter()
+                .filter_map(|target| target.ptx_version)
+                .min()
+                .and_then(compatibility::release_of_ptx);
         }
-        let brings_kernels = |name: &&str| compatibility::is_toolkit_library(name) && !name.starts_with("libcudart.");
+        let brings_kernels = |name: &&str| {
+            compatibility::is_toolkit_library(name) && !name.starts_with("libcudart.")
+        };
         let build = Build {
             path: self.scene.executable.display().to_string(),
             usage,
@@ -77,7 +85,13 @@ impl<'a> Reading<'a> {
             code,
             ..Build::default()
         };
-        self.add_with_libraries(None, Installed { build, ..Installed::default() });
+        self.add_with_libraries(
+            None,
+            Installed {
+                build,
+                ..Installed::default()
+            },
+        );
         Ok(())
     }
 
@@ -87,24 +101,49 @@ impl<'a> Reading<'a> {
         for kind in Kind::FRAMEWORKS {
             let is_wanted = self.software.listing || used.contains(&kind);
             let found = frameworks::find(python, kind);
-            let found = if is_wanted { self.or_gap(found) } else { found.ok() };
-            let Some(mut installed) = found.flatten().filter(|_| !self.is_kept_from_gpus(kind)) else { continue };
-            installed.build.usage = if used.contains(&kind) { usage } else { Usage::Installed };
+            let found = if is_wanted {
+                self.or_gap(found)
+            } else {
+                found.ok()
+            };
+            let Some(mut installed) = found.flatten().filter(|_| !self.is_kept_from_gpus(kind))
+            else {
+                continue;
+            };
+            installed.build.usage = if used.contains(&kind) {
+                usage
+            } else {
+                Usage::Installed
+            };
             if is_wanted && installed.build.backend == Backend::Cuda {
-                installed.build.code.extend(self.or_gap(self.code_of(&installed)).unwrap_or_default());
+                installed
+                    .build
+                    .code
+                    .extend(self.or_gap(self.code_of(&installed)).unwrap_or_default());
                 self.add_with_libraries(Some(python), installed);
             } else {
                 self.software.builds.push(installed.build);
             }
         }
-        let others = OTHER_GPU_PACKAGES.iter().filter(|name| python.holding(name).next().is_some());
+        let others = OTHER_GPU_PACKAGES
+            .iter()
+            .filter(|name| python.holding(name).next().is_some());
         self.software.other_gpu_packages = others.map(|name| (*name).to_owned()).collect();
 
-        let lacks_something = self.software.builds.iter().any(|build| !build.missing.is_empty());
-        if lacks_something && !activation::is_active(&python.view, &python.prefix, &self.scene.environment) {
+        let lacks_something = self
+            .software
+            .builds
+            .iter()
+            .any(|build| !build.missing.is_empty());
+        if lacks_something
+            && !activation::is_active(&python.view, &python.prefix, &self.scene.environment)
+        {
             let settings = activation::settings(&python.view, &python.prefix);
-            let relevant = settings.iter().filter(|setting| setting.name == LIBRARY_PATH);
-            self.software.skipped_activation = relevant.map(activation::Setting::describe).collect();
+            let relevant = settings
+                .iter()
+                .filter(|setting| setting.name == LIBRARY_PATH);
+            self.software.skipped_activation =
+                relevant.map(activation::Setting::describe).collect();
         }
     }
 
@@ -117,7 +156,12 @@ impl<'a> Reading<'a> {
     }
 
     fn is_kept_from_gpus(&self, kind: Kind) -> bool {
-        let is_cpu = |name: &&str| self.scene.environment.get(name).is_some_and(|value| value == "cpu");
+        let is_cpu = |name: &&str| {
+            self.scene
+                .environment
+                .get(name)
+                .is_some_and(|value| value == "cpu")
+        };
         kind == Kind::Jax && ["JAX_PLATFORMS", "JAX_PLATFORM_NAME"].iter().any(is_cpu)
     }
 

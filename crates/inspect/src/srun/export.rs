@@ -9,7 +9,8 @@ use std::{
 
 use preflight_core::model::environment::Environment;
 
-/// What the tasks get of `caller` under `--export=list`. `None` for a list with quotes, which srun splits in its own way.
+/// What the tasks get of `caller` under `--export=list`. `None` for a list with quotes, which srun
+/// splits in its own way.
 pub fn apply(list: &str, caller: &Environment) -> Option<Environment> {
     if list.contains(['"', '\'']) {
         return None;
@@ -29,7 +30,8 @@ pub fn apply(list: &str, caller: &Environment) -> Option<Environment> {
         }
     }
 
-    // srun lays the caller's variables over the list, so a listed value counts only where none is passed on.
+    // srun lays the caller's variables over the list, so a listed value counts only where none is
+    // passed on.
     let mut entries = caller.clone().into_entries();
     entries.retain(|entry| passes_all || entry.as_bytes().starts_with(b"SLURM"));
     let mut passed = Environment::new(entries);
@@ -41,13 +43,15 @@ pub fn apply(list: &str, caller: &Environment) -> Option<Environment> {
     Some(passed)
 }
 
-/// The file that Slurm runs for `name`. Unlike a shell, it has no default `PATH`, searches for a name with a slash in it
-/// too, and tries the working folder last.
+/// The file that Slurm runs for `name`. Unlike a shell, it has no default `PATH`, searches for a
+/// name with a slash in it too, and tries the working folder last.
 pub fn program(name: &OsStr, environment: &Environment) -> PathBuf {
     if !name.as_bytes().starts_with(b".") {
         for folder in env::split_paths(environment.get("PATH").unwrap_or_default()) {
             let file = folder.join(name);
-            if !folder.as_os_str().is_empty() && file.metadata().is_ok_and(|status| !status.is_dir()) {
+            if !folder.as_os_str().is_empty()
+                && file.metadata().is_ok_and(|status| !status.is_dir())
+            {
                 return file;
             }
         }

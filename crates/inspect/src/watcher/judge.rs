@@ -61,7 +61,12 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn new(engine: Engine, first_task: u32, environment: Environment, observation: Observation) -> Self {
+    pub fn new(
+        engine: Engine,
+        first_task: u32,
+        environment: Environment,
+        observation: Observation,
+    ) -> Self {
         Self {
             engine,
             cgroups: members::cgroups_of(first_task),
@@ -75,7 +80,11 @@ impl Judge {
     }
 
     /// What there is to record and to print after this sweep.
-    pub fn consider(&mut self, sweep: &Sweep, processes: &ProcessTable) -> Option<(Report, String)> {
+    pub fn consider(
+        &mut self,
+        sweep: &Sweep,
+        processes: &ProcessTable,
+    ) -> Option<(Report, String)> {
         self.seen.retain(|pid, _| processes.holds(*pid));
         for pid in &sweep.due {
             self.look_at(*pid);
@@ -84,9 +93,13 @@ impl Judge {
         let has_gpu_user = self.had_gpu_user || processes.has_srun();
         let mut findings = Vec::new();
         for (pid, seen) in &mut self.seen {
-            seen.untold.retain(|finding| finding.code != Code::FrameworkCpuOnly || !has_gpu_user);
-            let in_doubt = seen.in_doubt_until.is_some_and(|until| Instant::now() < until || processes.is_loading(*pid));
-            let is_certain = |finding: &mut Finding| !in_doubt || finding.code.rule().family != Family::Software;
+            seen.untold
+                .retain(|finding| finding.code != Code::FrameworkCpuOnly || !has_gpu_user);
+            let in_doubt = seen
+                .in_doubt_until
+                .is_some_and(|until| Instant::now() < until || processes.is_loading(*pid));
+            let is_certain =
+                |finding: &mut Finding| !in_doubt || finding.code.rule().family != Family::Software;
             findings.extend(seen.untold.extract_if(.., is_certain));
         }
         self.news_among(findings)
@@ -95,7 +108,9 @@ impl Judge {
     fn look_at(&mut self, pid: u32) {
         // A process that is stuck on a file can block the reading of its memory map.
         let read = move || Process::read(pid).map_err(|error| error.to_string());
-        let Ok(process) = deadline::within(PATIENCE, "reading a process", read) else { return };
+        let Ok(process) = deadline::within(PATIENCE, "reading a process", read) else {
+            return;
+        };
         if process.files.is_empty() || process.is_tensorboard() {
             self.seen.remove(&pid);
             return;
@@ -109,8 +124,14 @@ impl Judge {
         // A launcher may hand a worker one of the GPUs that we gave the task.
         environment.edit(mask::WRITTEN, None);
         let mask = environment.get(mask::VARIABLE);
-        let digest = self.hasher.hash_one((&process.executable, &process.files, mask, process.holds_gpu));
-        if self.seen.get(&pid).is_some_and(|seen| seen.digest == digest) {
+        let digest =
+            self.hasher
+                .hash_one((&process.executable, &process.files, mask, process.holds_gpu));
+        if self
+            .seen
+            .get(&pid)
+            .is_some_and(|seen| seen.digest == digest)
+        {
             return;
         }
         let start = Instant::now();
@@ -129,27 +150,52 @@ impl Judge {
 
         // Launchers hide the GPUs from a worker with Slurm's word too.
         let is_hidden = mask.is_some_and(|mask| mask.eq_ignore_ascii_case("NoDevFiles"));
-        let has_own_choice = DECIDING.iter().any(|name| environment.get(name) != self.environment.get(name));
+        let has_own_choice = DECIDING
+            .iter()
+            .any(|name| environment.get(name) != self.environment.get(name));
         let software = outcome.facts.software.known();
         let can_use_gpu = software.is_some_and(|software| {
-            software.libcuda.is_some() || software.in_use().any(|build| build.backend != Backend::Cpu)
+            software.libcuda.is_some()
+                || software.in_use().any(|build| build.backend != Backend::Cpu)
         });
-        let mask_matters =
-            has_own_choice && can_use_gpu && !process.holds_gpu && !is_hidden && self.has_our_gpus(pid, &outcome.facts);
+        let mask_matters = has_own_choice
+            && can_use_gpu
+            && !process.holds_gpu
+            && !is_hidden
+            && self.has_our_gpus(pid, &outcome.facts);
         let is_news = |finding: &Finding| match finding.code.rule().family {
             Family::Software => finding.concerns_user(),
             Family::Mask => finding.concerns_user() && mask_matters,
             _ => finding.code == Code::CheckIncomplete,
         };
-        let untold = outcome.decision.findings.iter().filter(|finding| is_news(finding)).cloned().collect();
-        let in_doubt_until = software.is_some_and(may_only_help).then(|| start + FOR_RIVAL);
-        self.seen.insert(pid, Seen { digest, can_use_gpu, untold, in_doubt_until });
+        let untold = outcome
+            .decision
+            .findings
+            .iter()
+            .filter(|finding| is_news(finding))
+            .cloned()
+            .collect();
+        let in_doubt_until = software
+            .is_some_and(may_only_help)
+            .then(|| start + FOR_RIVAL);
+        self.seen.insert(
+            pid,
+            Seen {
+                digest,
+                can_use_gpu,
+                untold,
+                in_doubt_until,
+            },
+        );
     }
 
-    /// Where each task has a cgroup of its own, another task's mask cannot be judged by the first's GPUs.
+    /// Where each task has a cgroup of its own, another task's mask cannot be judged by the first's
+    /// GPUs.
     fn has_our_gpus(&self, pid: u32, facts: &Facts) -> bool {
         match facts.allocation() {
-            Some(Allocation::Gpus { task, step_count, .. }) if task.len() < *step_count => {
+            Some(Allocation::Gpus {
+                task, step_count, ..
+            }) if task.len() < *step_count => {
                 self.cgroups.is_some() && members::cgroups_of(pid) == self.cgroups
             }
             _ => true,
@@ -164,22 +210,41 @@ impl Judge {
         let Engine { step, policy, .. } = &self.engine;
         for record in host::step::records(step) {
             if record.step == Some(step.id.to_string()) {
-                self.told.extend(record.findings.iter().filter(|finding| finding.concerns_user()).map(Finding::key));
+                self.told.extend(
+                    record
+                        .findings
+                        .iter()
+                        .filter(|finding| finding.concerns_user())
+                        .map(Finding::key),
+                );
             }
         }
         findings.retain(|finding| self.told.insert(finding.key()));
         if findings.is_empty() {
             return None;
         }
-        let is_shown = |finding: &&Finding| policy.option.verbose || (finding.concerns_user() && policy.mode >= Mode::Warn);
-        let text = findings.iter().filter(is_shown).map(|finding| message::finding(finding, &step.node)).collect();
-        Some((Report { stage: Moment::Running.stage(), gpus: Vec::new(), findings }, text))
+        let is_shown = |finding: &&Finding| {
+            policy.option.verbose || (finding.concerns_user() && policy.mode >= Mode::Warn)
+        };
+        let text = findings
+            .iter()
+            .filter(is_shown)
+            .map(|finding| message::finding(finding, &step.node))
+            .collect();
+        Some((
+            Report {
+                stage: Moment::Running.stage(),
+                gpus: Vec::new(),
+                findings,
+            },
+            text,
+        ))
     }
 }
 
 fn may_only_help(software: &Software) -> bool {
     let mut used = software.in_use().peekable();
-    let all_help =
-        used.peek().is_some() && used.all(|build| build.backend == Backend::Cpu || build.kind.is_often_a_helper());
+    let all_help = used.peek().is_some()
+        && used.all(|build| build.backend == Backend::Cpu || build.kind.is_often_a_helper());
     all_help && software.has_idle_rival()
 }

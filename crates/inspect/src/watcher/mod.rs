@@ -85,18 +85,32 @@ impl Watcher {
             return None;
         }
         let environment = Environment::new(Text::words(question.environment.clone()));
-        let output = Arc::new(Output { file: stderr, held: Mutex::default() });
-        let may_warn = policy.mode >= Mode::Warn && policy.severity(Code::PmiUsedUp) >= Some(Severity::Warning);
+        let output = Arc::new(Output {
+            file: stderr,
+            held: Mutex::default(),
+        });
+        let may_warn = policy.mode >= Mode::Warn
+            && policy.severity(Code::PmiUsedUp) >= Some(Severity::Warning);
         let mut terminal = None;
         if may_warn && surroundings::is_terminal(&environment, &question.observation) {
             terminal = pmi_socket.and_then(Terminal::listen).map(Arc::new);
         }
         if let Some(terminal) = terminal.clone() {
-            let (step, policy, output, task) = (step.clone(), policy.clone(), Arc::clone(&output), question.pid);
-            let _ = thread::Builder::new().spawn(move || terminal.watch(&step, task, &policy, &output));
+            let (step, policy, output, task) = (
+                step.clone(),
+                policy.clone(),
+                Arc::clone(&output),
+                question.pid,
+            );
+            let _ =
+                thread::Builder::new().spawn(move || terminal.watch(&step, task, &policy, &output));
         }
         if step.gpus.is_none() {
-            return terminal.is_some().then_some(Self { output, terminal, waiting: None });
+            return terminal.is_some().then_some(Self {
+                output,
+                terminal,
+                waiting: None,
+            });
         }
         let origin = Origin {
             step: step.clone(),
@@ -106,7 +120,11 @@ impl Watcher {
             environment,
             observation: question.observation.clone(),
         };
-        Some(Self { output, terminal, waiting: Some((Instant::now() + TICK, origin)) })
+        Some(Self {
+            output,
+            terminal,
+            waiting: Some((Instant::now() + TICK, origin)),
+        })
     }
 
     pub fn due(&self) -> Option<Instant> {
@@ -133,7 +151,17 @@ impl Watcher {
     }
 }
 
-fn watch(Origin { step, policy, recorder, pid, environment, observation }: Origin, output: &Output) {
+fn watch(
+    Origin {
+        step,
+        policy,
+        recorder,
+        pid,
+        environment,
+        observation,
+    }: Origin,
+    output: &Output,
+) {
     let mut processes = ProcessTable::new(Members::of_step(&step));
     let engine = Engine::new(step, policy, NodeFacts::default(), recorder.for_nvml());
     let mut judge = Judge::new(engine, pid, environment, observation);

@@ -1,23 +1,17 @@
-//! Tells a terminal that its first MPI program has used up `PMI_FD`, since the next would die without a word.
+//! Tells a terminal that its first MPI program has used up `PMI_FD`, since the next would die
+//! without a word.
 
-use std::{
-    fs,
-    os::fd::OwnedFd,
-    sync::Mutex,
-};
+use std::{fs, os::fd::OwnedFd, sync::Mutex};
 
 use nix::{
     errno::Errno,
     sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
 };
-
-use preflight_core::checks;
-use crate::members::Glance;
-use crate::members::Members;
+use preflight_core::{checks, message, policy::Policy};
 use wire::{pmi, step::Step};
+
 use super::Output;
-use preflight_core::message;
-use preflight_core::policy::Policy;
+use crate::members::{Glance, Members};
 
 /// How often to look whether a program that holds the connection has died.
 const BETWEEN_LOOKS_MS: u16 = 200;
@@ -47,12 +41,19 @@ impl Client {
 impl Terminal {
     pub fn listen(socket: OwnedFd) -> Option<Self> {
         let activity = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).ok()?;
-        // The program may read an answer before we wake. A socket is always writable, so with EPOLLOUT the edge is
-        // reported even then. The first edge only says that it is writable now.
+        // The program may read an answer before we wake. A socket is always writable, so with
+        // EPOLLOUT the edge is reported even then. The first edge only says that it is
+        // writable now.
         let edges = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
         activity.add(&socket, EpollEvent::new(edges, 0)).ok()?;
-        activity.wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO).ok()?;
-        Some(Self { socket, activity, warning: Mutex::new(None) })
+        activity
+            .wait(&mut [EpollEvent::empty()], EpollTimeout::ZERO)
+            .ok()?;
+        Some(Self {
+            socket,
+            activity,
+            warning: Mutex::new(None),
+        })
     }
 
     /// Sleeps until a program takes the connection, and warns when that program has done with it.
@@ -61,20 +62,27 @@ impl Terminal {
             return;
         }
         pmi::mark_as_used(&self.socket);
-        // The program is now in MPI_Init. By the time that it has finalised, a shell may have replaced itself with
-        // the next one.
+        // The program is now in MPI_Init. By the time that it has finalised, a shell may have
+        // replaced itself with the next one.
         let members = Members::of_step(step).list();
         let clients: Vec<Client> = members.iter().copied().filter_map(Client::of).collect();
         if self.is_the_program(task, &members, &clients) {
             return;
         }
         let starts_alone = !clients.is_empty() && !clients.iter().any(|client| client.uses_libpmi2);
-        let Some(finding) = policy.rate(checks::pmi::used_up_in_terminal(starts_alone)) else { return };
+        let Some(finding) = policy.rate(checks::pmi::used_up_in_terminal(starts_alone)) else {
+            return;
+        };
         if let Ok(mut warning) = self.warning.lock() {
             *warning = Some(message::finding(&finding, &step.node));
         }
 
-        let have_died = || !clients.is_empty() && clients.iter().all(|client| Glance::of(client.pid).is_none());
+        let have_died = || {
+            !clients.is_empty()
+                && clients
+                    .iter()
+                    .all(|client| Glance::of(client.pid).is_none())
+        };
         while !pmi::is_shut_down(&self.socket) && !have_died() {
             self.has_activity_within(BETWEEN_LOOKS_MS.into());
         }
@@ -94,7 +102,10 @@ impl Terminal {
             return clients.iter().any(|client| client.pid == task);
         }
         // The program is linked statically, or has already ended.
-        let has_child = members.iter().filter_map(|pid| Glance::of(*pid)).any(|member| member.parent == task);
+        let has_child = members
+            .iter()
+            .filter_map(|pid| Glance::of(*pid))
+            .any(|member| member.parent == task);
         Glance::of(task).is_none() || !(has_child || pmi::is_shut_down(&self.socket))
     }
 

@@ -20,16 +20,22 @@ const LOCK: i32 = 3;
 const LONGEST_LIFE: Duration = Duration::from_secs(900);
 
 pub fn run() -> io::Result<()> {
-    let (parent, (order, has_lock)): (_, (Order, bool)) = Stream::to_parent().map_err(io::Error::other)?;
+    let (parent, (order, has_lock)): (_, (Order, bool)) =
+        Stream::to_parent().map_err(io::Error::other)?;
     let mut lock = None;
     if has_lock {
         // SAFETY: whoever sent the order has put it there, and nothing else here owns it.
         lock = Some(unsafe { File::from_raw_fd(LOCK) });
         alarm::set(LONGEST_LIFE.as_secs() as u32);
-        // With PrologFlags=RunInJob we are inside the job, where a stuck child would drain the node.
+        // With PrologFlags=RunInJob we are inside the job, where a stuck child would drain the
+        // node.
         cgroup::take_out_of_job(Pid::this())?;
     }
-    let notes = if order.keeps_notes { NodeState::open().ok() } else { None };
+    let notes = if order.keeps_notes {
+        NodeState::open().ok()
+    } else {
+        None
+    };
     let start = Instant::now();
     // The wait for the fabric says nothing of the node's speed, so only the first moment counts.
     let first_moment = Once::new();

@@ -24,8 +24,17 @@ pub struct Annotator<'scope> {
 
 impl<'scope> Annotator<'scope> {
     pub fn new(step: &'scope Step, policy: &Policy) -> Self {
-        let field = if policy.mode >= Mode::Warn { policy.config.annotate } else { Annotate::Off };
-        Self { step, field, worker: None, due: Instant::now() }
+        let field = if policy.mode >= Mode::Warn {
+            policy.config.annotate
+        } else {
+            Annotate::Off
+        };
+        Self {
+            step,
+            field,
+            worker: None,
+            due: Instant::now(),
+        }
     }
 
     pub fn queue(&mut self, scope: &'scope Scope<'scope, '_>, codes: Vec<Code>) {
@@ -36,7 +45,10 @@ impl<'scope> Annotator<'scope> {
         self.due = Instant::now() + annotation::turn(step.node_index);
         let (sender, _) = self.worker.get_or_insert_with(|| {
             let (sender, queued) = mpsc::channel();
-            (sender, scope.spawn(move || write_in_turn(&queued, step, field)))
+            (
+                sender,
+                scope.spawn(move || write_in_turn(&queued, step, field)),
+            )
         });
         let _ = sender.send(codes);
     }

@@ -23,13 +23,22 @@ pub struct Filter<'a, F> {
 
 impl<'a, F: Fn(&str) -> bool> Filter<'a, F> {
     pub fn new(policy: &'a Policy, is_first_in_job: F) -> Self {
-        Self { policy, is_first_in_job, seen_in_step: HashSet::new(), unknowns: 0 }
+        Self {
+            policy,
+            is_first_in_job,
+            seen_in_step: HashSet::new(),
+            unknowns: 0,
+        }
     }
 
     /// The report, cleaned and rated by the site's config, if it is a GPU job's first or has news.
     pub fn admit(&mut self, text: &str) -> Option<Report> {
         let mut report = serde_json::from_str::<Report>(text).ok()?.cleaned();
-        report.findings = report.findings.into_iter().filter_map(|finding| self.policy.rate(finding)).collect();
+        report.findings = report
+            .findings
+            .into_iter()
+            .filter_map(|finding| self.policy.rate(finding))
+            .collect();
         let mut has_news = !report.gpus.is_empty() && (self.is_first_in_job)("record");
         for finding in &report.findings {
             has_news |= finding.matters() && self.is_new(finding);
@@ -37,8 +46,8 @@ impl<'a, F: Fn(&str) -> bool> Filter<'a, F> {
         has_news.then_some(report)
     }
 
-    /// A fault of the step is logged once a step. The rest is the same for every step, and is logged
-    /// once a job.
+    /// A fault of the step is logged once a step. The rest is the same for every step, and is
+    /// logged once a job.
     fn is_new(&mut self, finding: &Finding) -> bool {
         if finding.concerns_user() && finding.code.rule().family != Family::Node {
             return self.seen_in_step.insert(finding.key());
@@ -46,17 +55,25 @@ impl<'a, F: Fn(&str) -> bool> Filter<'a, F> {
         if finding.code != Code::CheckIncomplete {
             return (self.is_first_in_job)(&format!("record {}", finding.key()));
         }
-        let hash = finding.message.bytes().fold(0_u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
-        let is_new =
-            self.unknowns < MOST_UNKNOWNS && (self.is_first_in_job)(&format!("unknown {}", hash % KINDS_OF_UNKNOWN));
+        let hash = finding.message.bytes().fold(0_u32, |hash, byte| {
+            hash.wrapping_mul(31).wrapping_add(byte.into())
+        });
+        let is_new = self.unknowns < MOST_UNKNOWNS
+            && (self.is_first_in_job)(&format!("unknown {}", hash % KINDS_OF_UNKNOWN));
         self.unknowns += usize::from(is_new);
         is_new
     }
 
     /// The codes in `report` that this node has not yet written for the job.
     pub fn to_annotate(&self, report: &Report) -> Vec<Code> {
-        let codes = report.findings.iter().filter(|finding| finding.concerns_user()).map(|finding| finding.code);
-        codes.filter(|code| (self.is_first_in_job)(&format!("annotate {code}"))).collect()
+        let codes = report
+            .findings
+            .iter()
+            .filter(|finding| finding.concerns_user())
+            .map(|finding| finding.code);
+        codes
+            .filter(|code| (self.is_first_in_job)(&format!("annotate {code}")))
+            .collect()
     }
 
     /// Whether the job has yet to be shown the notice with this key. The key becomes a file's name,
@@ -76,7 +93,9 @@ mod tests {
     use super::*;
 
     fn report(code: &str, message: &str) -> String {
-        format!(r#"{{"gpus":[{{}}],"findings":[{{"code":"{code}","severity":"note","message":"{message}"}}]}}"#)
+        format!(
+            r#"{{"gpus":[{{}}],"findings":[{{"code":"{code}","severity":"note","message":"{message}"}}]}}"#
+        )
     }
 
     fn new_job() -> impl Fn(&str) -> bool {
@@ -87,13 +106,24 @@ mod tests {
     #[test]
     fn the_users_findings_repeat_in_each_step_and_the_rest_do_not() {
         let (policy, job) = (Policy::new(Config::default(), None), new_job());
-        let reports =
-            [r#"{"gpus":[{}]}"#.to_owned(), report("gpu-denied", ""), report("mask-order", ""), report("check-incomplete", "")];
-        let admitted = |filter: &mut Filter<_>| reports.each_ref().map(|report| filter.admit(report).is_some());
+        let reports = [
+            r#"{"gpus":[{}]}"#.to_owned(),
+            report("gpu-denied", ""),
+            report("mask-order", ""),
+            report("check-incomplete", ""),
+        ];
+        let admitted = |filter: &mut Filter<_>| {
+            reports
+                .each_ref()
+                .map(|report| filter.admit(report).is_some())
+        };
         let mut first = Filter::new(&policy, &job);
         assert_eq!(admitted(&mut first), [true; 4]);
         assert_eq!(admitted(&mut first), [false; 4]);
-        assert_eq!(admitted(&mut Filter::new(&policy, &job)), [false, true, false, false]);
+        assert_eq!(
+            admitted(&mut Filter::new(&policy, &job)),
+            [false, true, false, false]
+        );
     }
 
     #[test]
@@ -102,9 +132,16 @@ mod tests {
         let mut filter = Filter::new(&policy, new_job());
         assert_eq!(filter.admit(&report("made-up", "")).unwrap().findings, []);
         assert!(filter.admit(&report("made-up", "")).is_none() && filter.admit("[").is_none());
-        let finding = &filter.admit(&report("gpu-denied", r"a\nb")).unwrap().findings[0];
-        assert_eq!((finding.severity, finding.message.as_str()), (Severity::Error, r"a\nb"));
-        let flood = (0..1000).filter_map(|number| filter.admit(&report("check-incomplete", &number.to_string())));
+        let finding = &filter
+            .admit(&report("gpu-denied", r"a\nb"))
+            .unwrap()
+            .findings[0];
+        assert_eq!(
+            (finding.severity, finding.message.as_str()),
+            (Severity::Error, r"a\nb")
+        );
+        let flood = (0..1000)
+            .filter_map(|number| filter.admit(&report("check-incomplete", &number.to_string())));
         assert_eq!(flood.count(), MOST_UNKNOWNS);
     }
 }

@@ -89,10 +89,16 @@ impl Inbox {
             if self.step_has_ended {
                 return None;
             }
-            let sockets =
-                [Some(self.plugin.as_fd()), self.inspector.as_ref().map(AsFd::as_fd), self.named.as_ref().map(AsFd::as_fd)];
-            let mut sockets: Vec<PollFd> =
-                sockets.into_iter().flatten().map(|socket| PollFd::new(socket, PollFlags::POLLIN)).collect();
+            let sockets = [
+                Some(self.plugin.as_fd()),
+                self.inspector.as_ref().map(AsFd::as_fd),
+                self.named.as_ref().map(AsFd::as_fd),
+            ];
+            let mut sockets: Vec<PollFd> = sockets
+                .into_iter()
+                .flatten()
+                .map(|socket| PollFd::new(socket, PollFlags::POLLIN))
+                .collect();
             let _ = poll(&mut sockets, PollTimeout::NONE);
         }
     }
@@ -134,11 +140,18 @@ impl Inbox {
             // Room for the credentials alone, so that the kernel drops any descriptors.
             let mut control = cmsg_space!(UnixCredentials);
             let mut pieces = [IoSliceMut::new(&mut buffer)];
-            let packet = recvmsg::<()>(socket.as_raw_fd(), &mut pieces, Some(&mut control), MsgFlags::MSG_DONTWAIT).ok()?;
+            let packet = recvmsg::<()>(
+                socket.as_raw_fd(),
+                &mut pieces,
+                Some(&mut control),
+                MsgFlags::MSG_DONTWAIT,
+            )
+            .ok()?;
             self.from_processes += 1;
-            let is_users =
-                |message| matches!(message, ControlMessageOwned::ScmCredentials(sender) if sender.uid() == self.uid);
-            let is_from_user = packet.cmsgs().is_ok_and(|mut messages| messages.any(is_users));
+            let is_users = |message| matches!(message, ControlMessageOwned::ScmCredentials(sender) if sender.uid() == self.uid);
+            let is_from_user = packet
+                .cmsgs()
+                .is_ok_and(|mut messages| messages.any(is_users));
             let length = packet.bytes;
             if is_from_user && let Ok(message) = protocol::decode(&buffer[..length]) {
                 return Some(message);

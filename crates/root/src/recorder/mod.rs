@@ -1,6 +1,7 @@
 //! The part that logs and annotates for one step on one node, outside the job's cgroups.
 //!
-//! This thread only listens. Whatever can block has a thread of its own, and an alarm ends them all.
+//! This thread only listens. Whatever can block has a thread of its own, and an alarm ends them
+//! all.
 #![forbid(unsafe_code)]
 
 mod annotator;
@@ -70,11 +71,14 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
                     has_cancelled = true;
                     scope.spawn(|| cancel(step));
                 }
-                (ToRecorder::IsNewInJob(key), Sender::Inspector) => inbox.answer_inspector(&filter.is_untold(&key)),
+                (ToRecorder::IsNewInJob(key), Sender::Inspector) => {
+                    inbox.answer_inspector(&filter.is_untold(&key))
+                }
                 (ToRecorder::Examine { minors, deadline }, Sender::Inspector) if !has_examined => {
                     has_examined = true;
                     let gpus: Vec<GpuId> = minors.into_iter().map(GpuId::from_minor).collect();
-                    inbox.answer_inspector(&examination::for_numbering(&gpus, deadline.time_left()));
+                    inbox
+                        .answer_inspector(&examination::for_numbering(&gpus, deadline.time_left()));
                 }
                 _ => {}
             }
@@ -95,18 +99,29 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
 
 fn cancel(step: &Step) {
     if let Err(cause) = controller::cancel_peers(step) {
-        syslog::trouble(Some(step.job), &format!("the step's other tasks were not stopped: {cause}"));
+        syslog::trouble(
+            Some(step.job),
+            &format!("the step's other tasks were not stopped: {cause}"),
+        );
     }
 }
 
 fn log(reports: Receiver<Report>, step: &Step, policy: &Policy) {
     let mut heading = None;
     for report in reports {
-        let record = heading.get_or_insert_with(|| host::step::heading(Some(step), policy.mode)).with(report);
+        let record = heading
+            .get_or_insert_with(|| host::step::heading(Some(step), policy.mode))
+            .with(report);
         // Without a lock, which the job's user could hold.
         let path = JobFolder::of(step.job, step.uid).records();
-        if let Ok(mut history) = File::options().append(true).create(true).mode(0o644).open(path)
-            && history.metadata().is_ok_and(|status| status.len() < LARGEST_HISTORY)
+        if let Ok(mut history) = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o644)
+            .open(path)
+            && history
+                .metadata()
+                .is_ok_and(|status| status.len() < LARGEST_HISTORY)
         {
             let _ = history.write_all((record.line() + "\n").as_bytes());
         }

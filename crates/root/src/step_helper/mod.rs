@@ -43,7 +43,9 @@ pub unsafe fn start() -> io::Result<Option<Inspection>> {
     let plugin = Packets::from(io::stdin().as_fd().try_clone_to_owned()?);
     // The recorder must not inherit it, or the plugin could not tell when the inspector has gone.
     dup2_stdin(io::stderr())?;
-    let request: StartStep = plugin.receive(Instant::now() + FOR_REQUEST).map_err(io::Error::other)?;
+    let request: StartStep = plugin
+        .receive(Instant::now() + FOR_REQUEST)
+        .map_err(io::Error::other)?;
     // SAFETY: whoever sent that request has put the socket there, and nothing here owns it.
     let from_tasks = Packets::from(unsafe { OwnedFd::from_raw_fd(RECORDER_SOCKET) });
 
@@ -57,27 +59,50 @@ pub unsafe fn start() -> io::Result<Option<Inspection>> {
     match unsafe { fork_as_nobodys_child() } {
         Ok(true) => {
             drop((plugin, recorder));
-            recorder::run(&request.step, &policy, Sockets { plugin: from_tasks, inspector: from_inspector });
+            recorder::run(
+                &request.step,
+                &policy,
+                Sockets {
+                    plugin: from_tasks,
+                    inspector: from_inspector,
+                },
+            );
             std::process::exit(0);
         }
         Ok(false) => drop((from_tasks, from_inspector)),
-        Err(error) => return decline(&plugin, &Started::Unchecked(format!("no recorder could be started: {error}"))),
+        Err(error) => {
+            return decline(
+                &plugin,
+                &Started::Unchecked(format!("no recorder could be started: {error}")),
+            );
+        }
     }
     if let Err(error) = privilege::give_up(&request, slurmstepd) {
-        return decline(&plugin, &Started::Unchecked(format!("the inspector could not become the user: {error}")));
+        return decline(
+            &plugin,
+            &Started::Unchecked(format!("the inspector could not become the user: {error}")),
+        );
     }
-    Ok(Some(Inspection { request, policy, plugin, recorder }))
+    Ok(Some(Inspection {
+        request,
+        policy,
+        plugin,
+        recorder,
+    }))
 }
 
 fn decline(plugin: &Packets, reason: &Started) -> io::Result<Option<Inspection>> {
-    plugin.send(reason, Instant::now()).map_err(io::Error::other)?;
+    plugin
+        .send(reason, Instant::now())
+        .map_err(io::Error::other)?;
     Ok(None)
 }
 
 fn prepare(request: &StartStep) -> Result<Policy, String> {
     // Inside the job's cgroups our memory would be the job's, and Slurm would drain the node if we
     // got stuck. So it is better not to check than to check from there.
-    cgroup::take_out_of_job(Pid::this()).map_err(|error| format!("there is no way out of the job's cgroup: {error}"))?;
+    cgroup::take_out_of_job(Pid::this())
+        .map_err(|error| format!("there is no way out of the job's cgroup: {error}"))?;
     // It must hold no job's folder or mount busy.
     env::set_current_dir("/").map_err(|error| format!("/: {error}"))?;
     privilege::ignore_the_jobs_signals();

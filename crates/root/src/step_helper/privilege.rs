@@ -23,7 +23,11 @@ pub fn give_up(request: &StartStep, slurmstepd: Pid) -> io::Result<()> {
     // slurmstepd's children inherit its immunity to the OOM killer.
     let _ = fs::write("/proc/self/oom_score_adj", "0");
     let (memory, _) = getrlimit(Resource::RLIMIT_DATA)?;
-    setrlimit(Resource::RLIMIT_DATA, memory.min(MOST_MEMORY), memory.min(MOST_MEMORY))?;
+    setrlimit(
+        Resource::RLIMIT_DATA,
+        memory.min(MOST_MEMORY),
+        memory.min(MOST_MEMORY),
+    )?;
 
     let groups: Vec<Gid> = request.groups.iter().copied().map(Gid::from_raw).collect();
     let gid = Gid::from_raw(request.gid);
@@ -46,7 +50,14 @@ pub fn give_up(request: &StartStep, slurmstepd: Pid) -> io::Result<()> {
 
 /// Under `proctrack/linuxproc`, Slurm passes a job's signals to all that descends from slurmstepd.
 pub fn ignore_the_jobs_signals() {
-    const OUR_OWN: [i32; 6] = [libc::SIGALRM, libc::SIGXCPU, libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGCHLD];
+    const OUR_OWN: [i32; 6] = [
+        libc::SIGALRM,
+        libc::SIGXCPU,
+        libc::SIGSEGV,
+        libc::SIGBUS,
+        libc::SIGABRT,
+        libc::SIGCHLD,
+    ];
     for signal in 1..=libc::SIGRTMAX() {
         if !OUR_OWN.contains(&signal) {
             // SAFETY: ignoring needs no handler.

@@ -56,7 +56,9 @@ impl Child {
         loop {
             match waitpid(self.pid, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::Exited(_, status)) => return Some(self.meaning_of(status)),
-                Ok(WaitStatus::Signaled(_, signal, _)) => return Some(Err(Failure::Killed(signal))),
+                Ok(WaitStatus::Signaled(_, signal, _)) => {
+                    return Some(Err(Failure::Killed(signal)));
+                }
                 // Our host ignores SIGCHLD, or has reaped it for us.
                 Err(Errno::ECHILD) => return Some(Ok(())),
                 _ if Instant::now() >= deadline => return None,
@@ -109,7 +111,10 @@ impl Child {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid));
         for thread in threads.into_iter().flatten().flatten() {
             let status = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
-            if status.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('D')) {
+            if status
+                .rsplit_once(") ")
+                .is_some_and(|(_, fields)| fields.starts_with('D'))
+            {
                 return true;
             }
         }

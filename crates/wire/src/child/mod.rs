@@ -70,7 +70,13 @@ impl Program {
         let path = path.as_ref().to_owned();
         let mut words = vec![c_string(&path)];
         words.extend(arguments.iter().map(c_string));
-        Self { path, arguments: words, environment: Vec::new(), lineage: Lineage::Dependent, trusted_by: None }
+        Self {
+            path,
+            arguments: words,
+            environment: Vec::new(),
+            lineage: Lineage::Dependent,
+            trusted_by: None,
+        }
     }
 
     /// One of the parts in the `gpu-preflight` binary.
@@ -94,17 +100,34 @@ impl Program {
 
     /// Runs it only if [`trust::verify`] would accept its path.
     pub fn only_if_trusted(self, slurm_conf: &Path) -> Self {
-        Self { trusted_by: Some(slurm_conf.to_owned()), ..self }
+        Self {
+            trusted_by: Some(slurm_conf.to_owned()),
+            ..self
+        }
     }
 
-    /// Starts a part with `socket` as its stdin and `extras` numbered from 3. What it prints is lost.
-    pub fn start_part(&self, socket: BorrowedFd, extras: &[BorrowedFd], limit: Duration) -> Result<Child, Failure> {
+    /// Starts a part with `socket` as its stdin and `extras` numbered from 3. What it prints is
+    /// lost.
+    pub fn start_part(
+        &self,
+        socket: BorrowedFd,
+        extras: &[BorrowedFd],
+        limit: Duration,
+    ) -> Result<Child, Failure> {
         let null = null()?;
-        self.start(&[&[socket, null.as_fd(), null.as_fd()], extras].concat(), limit)
+        self.start(
+            &[&[socket, null.as_fd(), null.as_fd()], extras].concat(),
+            limit,
+        )
     }
 
     /// Starts a part and sends it `request`.
-    pub fn ask(&self, request: &impl Serialize, extras: &[BorrowedFd], limit: Duration) -> Result<Dialogue, Failure> {
+    pub fn ask(
+        &self,
+        request: &impl Serialize,
+        extras: &[BorrowedFd],
+        limit: Duration,
+    ) -> Result<Dialogue, Failure> {
         let deadline = Instant::now() + limit;
         let (ours, theirs) = Stream::pair()?;
         let child = self.start_part(theirs.as_fd(), extras, limit)?;
@@ -115,7 +138,12 @@ impl Program {
         // A binary of an older release waits for the end of its input.
         ours.end_sending();
         let to_dismiss = (self.lineage != Lineage::Independent).then_some(child);
-        Ok(Dialogue { stream: ours, to_dismiss, limit, deadline })
+        Ok(Dialogue {
+            stream: ours,
+            to_dismiss,
+            limit,
+            deadline,
+        })
     }
 
     /// What it prints on stdout and stderr, if it exits with status 0.
@@ -130,7 +158,9 @@ impl Program {
         while output.len() <= LARGEST_OUTPUT && is_readable_by(reader.as_fd(), deadline) {
             match reader.read(&mut buffer) {
                 Ok(0) => match child.status_by(deadline) {
-                    Some(Err(Failure::Exited(status, _))) => return Err(Failure::Exited(status, output)),
+                    Some(Err(Failure::Exited(status, _))) => {
+                        return Err(Failure::Exited(status, output));
+                    }
                     Some(status) => return status.map(|()| output),
                     None => break,
                 },
@@ -169,7 +199,9 @@ impl Program {
     ) -> Result<Result<Child, (Flaw, io::Error)>, Failure> {
         let (mut reader, writer) = io::pipe()?;
         let descriptors = [descriptors, &[writer.as_fd()]].concat();
-        let (pid, plan) = self.plan(&descriptors, Some(Walk::new(&self.path, uid)?)).start()?;
+        let (pid, plan) = self
+            .plan(&descriptors, Some(Walk::new(&self.path, uid)?))
+            .start()?;
         let child = Child::new(pid, self.lineage);
         drop(writer);
         if !is_readable_by(reader.as_fd(), Instant::now() + limit) {
@@ -189,7 +221,13 @@ impl Program {
     }
 
     fn plan(&self, descriptors: &[BorrowedFd], walk: Option<Box<Walk>>) -> Plan {
-        Plan::new(self.arguments.clone(), self.environment.clone(), descriptors, self.lineage, walk)
+        Plan::new(
+            self.arguments.clone(),
+            self.environment.clone(),
+            descriptors,
+            self.lineage,
+            walk,
+        )
     }
 }
 
@@ -204,11 +242,13 @@ pub struct Dialogue {
 impl Dialogue {
     /// Its next message.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Failure> {
-        self.stream.receive(self.deadline).map_err(|error| match (self.to_dismiss.take(), error) {
-            (Some(child), error) => child.blame(error, self.limit),
-            (None, crate::protocol::Error::TimedOut) => Failure::TimedOut(self.limit),
-            (None, _) => Failure::Silent,
-        })
+        self.stream
+            .receive(self.deadline)
+            .map_err(|error| match (self.to_dismiss.take(), error) {
+                (Some(child), error) => child.blame(error, self.limit),
+                (None, crate::protocol::Error::TimedOut) => Failure::TimedOut(self.limit),
+                (None, _) => Failure::Silent,
+            })
     }
 
     /// Gives it this long from now.
@@ -246,7 +286,9 @@ mod tests {
     #[test]
     fn it_gets_its_variables_and_no_other_descriptor() {
         let _inheritable = nix::unistd::dup(io::stderr()).unwrap();
-        let program = shell("echo $A$HOME; ls /proc/$$/fd").variable("A", "b").only_if_trusted(Path::new("/dev/null"));
+        let program = shell("echo $A$HOME; ls /proc/$$/fd")
+            .variable("A", "b")
+            .only_if_trusted(Path::new("/dev/null"));
         assert_eq!(outcome(&program, PATIENT), "b\n0\n1\n2\n");
     }
 
@@ -264,29 +306,52 @@ mod tests {
                 assert_eq!(outcome(&shell(script).lineage(lineage), limit), expected);
             }
         }
-        assert_eq!(outcome(&Program::new("/etc", &[""]), PATIENT), "could not be executed");
+        assert_eq!(
+            outcome(&Program::new("/etc", &[""]), PATIENT),
+            "could not be executed"
+        );
     }
 
     #[test]
     fn a_shielded_program_is_not_our_child() {
         let parent = |lineage| outcome(&shell("echo $PPID").lineage(lineage), PATIENT);
-        assert_eq!(parent(Lineage::Dependent).trim(), std::process::id().to_string());
+        assert_eq!(
+            parent(Lineage::Dependent).trim(),
+            std::process::id().to_string()
+        );
         assert_ne!(parent(Lineage::Shielded), parent(Lineage::Dependent));
     }
 
     #[test]
     fn a_program_that_others_could_replace_is_not_run() {
-        let program = Program::new("/tmp/../bin/sh", &["-c", "true"]).only_if_trusted(Path::new("/dev/null"));
-        assert_eq!(outcome(&program, PATIENT), "was not run: /tmp has mode 1777, so others can write it");
+        let program =
+            Program::new("/tmp/../bin/sh", &["-c", "true"]).only_if_trusted(Path::new("/dev/null"));
+        assert_eq!(
+            outcome(&program, PATIENT),
+            "was not run: /tmp has mode 1777, so others can write it"
+        );
     }
 
     #[test]
     fn an_answer_is_taken_from_a_part_that_stays_and_rubbish_is_not() {
         let request = "x".repeat(1 << 20);
-        let ask = |script| shell(script).ask(&request, &[], PATIENT)?.receive::<String>();
+        let ask = |script| {
+            shell(script)
+                .ask(&request, &[], PATIENT)?
+                .receive::<String>()
+        };
         // It sends the request back, once it has all of it.
-        assert_eq!(ask(r#"printf %s "$(cat)" >&0; sleep 600"#).unwrap(), request);
-        assert_eq!(ask("cat >/dev/null").unwrap_err().to_string(), "gave no reply");
-        assert!(matches!(ask("cat >/dev/null; yes >&0"), Err(Failure::Invalid(_))));
+        assert_eq!(
+            ask(r#"printf %s "$(cat)" >&0; sleep 600"#).unwrap(),
+            request
+        );
+        assert_eq!(
+            ask("cat >/dev/null").unwrap_err().to_string(),
+            "gave no reply"
+        );
+        assert!(matches!(
+            ask("cat >/dev/null; yes >&0"),
+            Err(Failure::Invalid(_))
+        ));
     }
 }

@@ -43,7 +43,11 @@ pub struct Plan {
 }
 
 fn pointers_to(strings: &[CString]) -> Vec<*const c_char> {
-    strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+    strings
+        .iter()
+        .map(|string| string.as_ptr())
+        .chain([ptr::null()])
+        .collect()
 }
 
 impl Plan {
@@ -71,13 +75,22 @@ impl Plan {
             // SAFETY: the plan was leaked for this child, and this is the child.
             unsafe { (*plan.cast::<Plan>()).carry_out() }
         }
-        let stack = Box::leak(Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
+        let stack = Box::leak(Box::<[u128]>::new_uninit_slice(
+            STACK_BYTES / size_of::<u128>(),
+        ));
         let top = stack.as_mut_ptr_range().end;
         let plan = Box::into_raw(Box::new(self));
         // No handler of Slurm's may run in the child, on our memory.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
         // SAFETY: the child has a stack of its own, and writes to no memory of ours but the plan.
-        let pid = unsafe { libc::clone(child, top.cast(), libc::CLONE_VM | libc::SIGCHLD, plan.cast()) };
+        let pid = unsafe {
+            libc::clone(
+                child,
+                top.cast(),
+                libc::CLONE_VM | libc::SIGCHLD,
+                plan.cast(),
+            )
+        };
         let pid = Errno::result(pid);
         let _ = mask.thread_set_mask();
         Ok((Pid::from_raw(pid?), plan))
@@ -89,7 +102,10 @@ impl Plan {
         // SAFETY: this is the child, and both lists end in null.
         unsafe {
             let _ = call(libc::SYS_setsid, []);
-            let _ = call(libc::SYS_prctl, [libc::PR_SET_NAME as usize, NAME.as_ptr() as usize]);
+            let _ = call(
+                libc::SYS_prctl,
+                [libc::PR_SET_NAME as usize, NAME.as_ptr() as usize],
+            );
             if self.lineage != Lineage::Independent {
                 die_with_parent();
             }
@@ -100,10 +116,22 @@ impl Plan {
                 shield(self.descriptors.len());
             }
             reset_signals();
-            let no_core = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
-            let _ = call(libc::SYS_prlimit64, [0, libc::RLIMIT_CORE as usize, &raw const no_core as usize]);
-            let lists = [self.arguments.as_ptr() as usize, self.environment.as_ptr() as usize];
-            let _ = call(libc::SYS_execve, [self.arguments[0] as usize, lists[0], lists[1]]);
+            let no_core = libc::rlimit64 {
+                rlim_cur: 0,
+                rlim_max: 0,
+            };
+            let _ = call(
+                libc::SYS_prlimit64,
+                [0, libc::RLIMIT_CORE as usize, &raw const no_core as usize],
+            );
+            let lists = [
+                self.arguments.as_ptr() as usize,
+                self.environment.as_ptr() as usize,
+            ];
+            let _ = call(
+                libc::SYS_execve,
+                [self.arguments[0] as usize, lists[0], lists[1]],
+            );
             exit(EXEC_FAILED)
         }
     }
@@ -133,7 +161,12 @@ unsafe fn exit(status: i32) -> ! {
 
 unsafe fn die_with_parent() {
     // SAFETY: it takes two numbers.
-    let _ = unsafe { call(libc::SYS_prctl, [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize]) };
+    let _ = unsafe {
+        call(
+            libc::SYS_prctl,
+            [libc::PR_SET_PDEATHSIG as usize, libc::SIGKILL as usize],
+        )
+    };
 }
 
 /// Forks, and returns only in the new process. This one waits for that, and passes its status on.
@@ -161,8 +194,17 @@ unsafe fn shield(descriptors: usize) {
 unsafe fn reset_action(signal: c_int) {
     let default_action = [0_usize; 4];
     // SAFETY: all zeroes is the default action in the kernel's layout too.
-    let _ =
-        unsafe { call(libc::SYS_rt_sigaction, [signal as usize, default_action.as_ptr() as usize, 0, SIGNAL_SET_BYTES]) };
+    let _ = unsafe {
+        call(
+            libc::SYS_rt_sigaction,
+            [
+                signal as usize,
+                default_action.as_ptr() as usize,
+                0,
+                SIGNAL_SET_BYTES,
+            ],
+        )
+    };
 }
 
 unsafe fn reset_signals() {
@@ -172,7 +214,12 @@ unsafe fn reset_signals() {
         for signal in 1..32 {
             reset_action(signal);
         }
-        let arguments = [libc::SIG_SETMASK as usize, &raw const none as usize, 0, SIGNAL_SET_BYTES];
+        let arguments = [
+            libc::SIG_SETMASK as usize,
+            &raw const none as usize,
+            0,
+            SIGNAL_SET_BYTES,
+        ];
         let _ = call(libc::SYS_rt_sigprocmask, arguments);
     }
 }
@@ -185,7 +232,10 @@ unsafe fn keep_only(descriptors: &mut [RawFd]) {
     // SAFETY: the child owns all its descriptors, and nothing in it will use the closed ones.
     unsafe {
         for descriptor in descriptors.iter_mut() {
-            match call(libc::SYS_fcntl, [*descriptor as usize, libc::F_DUPFD as usize, count]) {
+            match call(
+                libc::SYS_fcntl,
+                [*descriptor as usize, libc::F_DUPFD as usize, count],
+            ) {
                 Ok(copy) => *descriptor = copy as RawFd,
                 Err(_) => exit(EXEC_FAILED),
             }

@@ -43,7 +43,9 @@ pub enum Error {
 impl From<Errno> for Error {
     fn from(errno: Errno) -> Self {
         match errno {
-            Errno::EPIPE | Errno::ECONNRESET | Errno::ECONNREFUSED | Errno::ENOTCONN => Self::Closed,
+            Errno::EPIPE | Errno::ECONNRESET | Errno::ECONNREFUSED | Errno::ENOTCONN => {
+                Self::Closed
+            }
             errno => Self::System(errno.into()),
         }
     }
@@ -69,7 +71,9 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
 }
 
 fn body_length(header: &[u8]) -> Result<usize, Error> {
-    let digits = header.strip_prefix(VERSION.as_bytes()).ok_or(Error::Foreign)?;
+    let digits = header
+        .strip_prefix(VERSION.as_bytes())
+        .ok_or(Error::Foreign)?;
     match String::from_utf8_lossy(digits).parse() {
         Ok(length @ ..=LARGEST_MESSAGE) => Ok(length),
         Ok(_) => Err(Error::TooLarge),
@@ -126,7 +130,13 @@ mod tests {
 
     #[test]
     fn another_version_and_an_absurd_length_are_refused() {
-        assert!(matches!(decode::<u8>(b"gpu-preflight/3 000000017"), Err(Error::Foreign)));
-        assert!(matches!(decode::<u8>(b"gpu-preflight/2 999999997"), Err(Error::TooLarge)));
+        assert!(matches!(
+            decode::<u8>(b"gpu-preflight/3 000000017"),
+            Err(Error::Foreign)
+        ));
+        assert!(matches!(
+            decode::<u8>(b"gpu-preflight/2 999999997"),
+            Err(Error::TooLarge)
+        ));
     }
 }

@@ -12,8 +12,8 @@ use nix::{
     errno::Errno,
     poll::PollFlags,
     sys::socket::{
-        AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, Shutdown, SockFlag, SockType, recvmsg, sendmsg,
-        shutdown, socketpair,
+        AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, Shutdown, SockFlag, SockType,
+        recvmsg, sendmsg, shutdown, socketpair,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -28,7 +28,12 @@ impl Packets {
     pub const LARGEST: usize = 64 << 10;
 
     pub fn pair() -> io::Result<(Self, Self)> {
-        let (one, other) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?;
+        let (one, other) = socketpair(
+            AddressFamily::Unix,
+            SockType::SeqPacket,
+            None,
+            SockFlag::SOCK_CLOEXEC,
+        )?;
         Ok((Self(one), Self(other)))
     }
 
@@ -36,7 +41,12 @@ impl Packets {
         self.send_with(message, &[], deadline)
     }
 
-    pub fn send_with(&self, message: &impl Serialize, descriptors: &[BorrowedFd], deadline: Instant) -> Result<(), Error> {
+    pub fn send_with(
+        &self,
+        message: &impl Serialize,
+        descriptors: &[BorrowedFd],
+        deadline: Instant,
+    ) -> Result<(), Error> {
         let bytes = encode(message)?;
         if bytes.len() > Self::LARGEST {
             return Err(Error::TooLarge);
@@ -45,7 +55,15 @@ impl Packets {
         let rights = [ControlMessage::ScmRights(&numbers)];
         let control = if numbers.is_empty() { &[][..] } else { &rights };
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
-        let attempt = || sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&bytes)], control, flags, None);
+        let attempt = || {
+            sendmsg::<()>(
+                self.0.as_raw_fd(),
+                &[IoSlice::new(&bytes)],
+                control,
+                flags,
+                None,
+            )
+        };
         when_ready(self.as_fd(), PollFlags::POLLOUT, deadline, attempt).map(drop)
     }
 
@@ -54,7 +72,10 @@ impl Packets {
         self.receive_with(deadline).map(|(message, _)| message)
     }
 
-    pub fn receive_with<T: DeserializeOwned>(&self, deadline: Instant) -> Result<(T, Vec<OwnedFd>), Error> {
+    pub fn receive_with<T: DeserializeOwned>(
+        &self,
+        deadline: Instant,
+    ) -> Result<(T, Vec<OwnedFd>), Error> {
         let mut buffer = vec![0; Self::LARGEST];
         let mut descriptors = Vec::new();
         let attempt = || match self.receive_now(&mut buffer, &mut descriptors) {
@@ -76,7 +97,11 @@ impl Packets {
         for message in packet.cmsgs()? {
             if let ControlMessageOwned::ScmRights(numbers) = message {
                 // SAFETY: the kernel has just made these, and nothing else owns them.
-                descriptors.extend(numbers.into_iter().map(|number| unsafe { OwnedFd::from_raw_fd(number) }));
+                descriptors.extend(
+                    numbers
+                        .into_iter()
+                        .map(|number| unsafe { OwnedFd::from_raw_fd(number) }),
+                );
             }
         }
         Ok(packet.bytes)

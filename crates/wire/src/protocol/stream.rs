@@ -50,7 +50,9 @@ impl Stream {
     pub fn send_bytes(&self, bytes: &mut &[u8], deadline: Instant) -> Result<(), Error> {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         while !bytes.is_empty() {
-            let count = when_ready(self.as_fd(), PollFlags::POLLOUT, deadline, || send(self.0.as_raw_fd(), bytes, flags))?;
+            let count = when_ready(self.as_fd(), PollFlags::POLLOUT, deadline, || {
+                send(self.0.as_raw_fd(), bytes, flags)
+            })?;
             *bytes = &bytes[count..];
         }
         Ok(())

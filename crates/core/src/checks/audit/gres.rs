@@ -1,40 +1,48 @@
 //! gres.conf and the node's `Gres=`, against the devices that are there.
 
-use crate::model::devices::GpuId;
-use crate::code::Code;
-use crate::code::Severity;
-
-use super::gres_edits::declaring;
-use super::gres_edits::file_list;
-use super::gres_edits::keeping;
-use super::gres_edits::relisted;
-use super::gres_edits::with_scope;
-use super::rated;
-use crate::checks::gpus as counted;
-use crate::model::audit::Gpus;
-use crate::model::audit::GresLine;
-use crate::model::audit::change::Advice;
-use crate::model::audit::change::Change;
-use crate::model::audit::change::Place;
-use crate::model::devices::Access;
-use crate::model::devices::Card;
-use crate::model::devices::DeviceFile;
-use crate::model::devices::paths;
-use crate::model::finding::Finding;
+use super::{
+    gres_edits::{declaring, file_list, keeping, relisted, with_scope},
+    rated,
+};
+use crate::{
+    checks::gpus as counted,
+    code::{Code, Severity},
+    model::{
+        audit::{
+            Gpus, GresLine,
+            change::{Advice, Change, Place},
+        },
+        devices::{Access, Card, DeviceFile, GpuId, paths},
+        finding::Finding,
+    },
+};
 
 pub fn all(gpus: &Gpus, node: &str) -> Vec<Advice> {
-    let by_count =
-        !gpus.lines.is_empty() && gpus.lines.iter().all(|line| line.gpus.is_empty()) && gpus.autodetect.is_none();
+    let by_count = !gpus.lines.is_empty()
+        && gpus.lines.iter().all(|line| line.gpus.is_empty())
+        && gpus.autodetect.is_none();
     match gpus.declared {
         Some((_, 0)) => undeclared(gpus).into_iter().collect(),
-        _ if by_count || (gpus.lines.is_empty() && gpus.autodetect.is_none()) || is_count_only(gpus) => {
+        _ if by_count
+            || (gpus.lines.is_empty() && gpus.autodetect.is_none())
+            || is_count_only(gpus) =>
+        {
             without_files(gpus, node).into_iter().collect()
         }
         _ => {
-            let mut all: Vec<Advice> = gpus.lines.iter().filter_map(missing).chain(duplicates(gpus)).collect();
+            let mut all: Vec<Advice> = gpus
+                .lines
+                .iter()
+                .filter_map(missing)
+                .chain(duplicates(gpus))
+                .collect();
             // The counts and the order mean little until those are put right.
             if all.is_empty() {
-                all.extend([too_few(gpus), unlisted(gpus, node), order(gpus)].into_iter().flatten());
+                all.extend(
+                    [too_few(gpus), unlisted(gpus, node), order(gpus)]
+                        .into_iter()
+                        .flatten(),
+                );
             }
             all
         }
@@ -42,7 +50,9 @@ pub fn all(gpus: &Gpus, node: &str) -> Vec<Advice> {
 }
 
 pub fn is_count_only(gpus: &Gpus) -> bool {
-    gpus.lines.iter().any(|line| line.flags.iter().any(|flag| flag == "countonly"))
+    gpus.lines
+        .iter()
+        .any(|line| line.flags.iter().any(|flag| flag == "countonly"))
 }
 
 fn card(gpus: &Gpus, minor: GpuId) -> Option<&Card> {
@@ -51,16 +61,30 @@ fn card(gpus: &Gpus, minor: GpuId) -> Option<&Card> {
 
 /// The minors that CUDA can use, in PCI order as far as that is known.
 fn usable(gpus: &Gpus) -> Vec<GpuId> {
-    let cards = gpus.cards.iter().filter(|card| !card.excluded).map(|card| card.minor);
-    if gpus.cards.is_empty() { gpus.present.clone() } else { cards.collect() }
+    let cards = gpus
+        .cards
+        .iter()
+        .filter(|card| !card.excluded)
+        .map(|card| card.minor);
+    if gpus.cards.is_empty() {
+        gpus.present.clone()
+    } else {
+        cards.collect()
+    }
 }
 
 fn undeclared(gpus: &Gpus) -> Option<Advice> {
     let usable = Some(usable(gpus)).filter(|usable| !usable.is_empty())?;
-    let message = format!("slurm.conf gives this node no GPUs, so any job here can use {}", paths(&usable));
+    let message = format!(
+        "slurm.conf gives this node no GPUs, so any job here can use {}",
+        paths(&usable)
+    );
     let finding = Finding::new(Code::GresUnlisted, message)
         .help("if they are meant for jobs, declare them, and list them in gres.conf");
-    Some(Advice::new(rated(Severity::Note, finding), declaring(gpus, usable.len())))
+    Some(Advice::new(
+        rated(Severity::Note, finding),
+        declaring(gpus, usable.len()),
+    ))
 }
 
 fn without_files(gpus: &Gpus, node: &str) -> Option<Advice> {
@@ -68,14 +92,17 @@ fn without_files(gpus: &Gpus, node: &str) -> Option<Advice> {
     if usable.is_empty() {
         return too_few(gpus).filter(|_| !is_count_only(gpus));
     }
-    let own = format!("NodeName={node} Name=gpu File={} Flags=nvidia_gpu_env", file_list(&usable));
+    let own = format!(
+        "NodeName={node} Name=gpu File={} Flags=nvidia_gpu_env",
+        file_list(&usable)
+    );
     let change = match &gpus.lines[..] {
         [] => Place::end_of(&gpus.gres_conf).becomes([own]),
         [line] if !is_count_only(gpus) => relisted(line, &file_list(&usable), usable.len()),
         [line, ..] => Change::Review(line.place.clone()),
     };
-    let message =
-        "Slurm has no device files for this node's GPUs, so it neither confines a job nor tells it which are its own";
+    let message = "Slurm has no device files for this node's GPUs, so it neither confines a job \
+                   nor tells it which are its own";
     Some(Advice::new(
         Finding::new(Code::GresUnlisted, message).help("list the files, without Flags=CountOnly"),
         [change],
@@ -84,23 +111,45 @@ fn without_files(gpus: &Gpus, node: &str) -> Option<Advice> {
 
 fn missing(line: &GresLine) -> Option<Advice> {
     let is_missing = |file: &DeviceFile| file.access == Access::Missing;
-    let absent: Vec<&str> =
-        line.gpus.iter().flatten().filter(|file| is_missing(file)).map(|file| file.path.as_str()).collect();
-    let finding =
-        Finding::new(Code::GresMissing, format!("gres.conf lists {}, which this node lacks", absent.join(", "))).help(
-            with_scope(
+    let absent: Vec<&str> = line
+        .gpus
+        .iter()
+        .flatten()
+        .filter(|file| is_missing(file))
+        .map(|file| file.path.as_str())
+        .collect();
+    let finding = Finding::new(
+        Code::GresMissing,
+        format!(
+            "gres.conf lists {}, which this node lacks",
+            absent.join(", ")
+        ),
+    )
+    .help(with_scope(
+        line,
+        "if the GPU should be there, check the driver; if not, take it out here and in the node's \
+         Gres=",
+    ));
+    (!absent.is_empty()).then(|| {
+        Advice::new(
+            finding,
+            [keeping(
                 line,
-                "if the GPU should be there, check the driver; if not, take it out here and in the node's Gres=",
-            ),
-        );
-    (!absent.is_empty())
-        .then(|| Advice::new(finding, [keeping(line, line.gpus.iter().filter(|gpu| !gpu.iter().any(is_missing)))]))
+                line.gpus.iter().filter(|gpu| !gpu.iter().any(is_missing)),
+            )],
+        )
+    })
 }
 
 fn duplicates(gpus: &Gpus) -> Vec<Advice> {
     // Instances of MIG share their card's file, and differ in the others.
     let identity = |gpu: &[DeviceFile]| -> Vec<String> {
-        gpu.iter().map(|file| file.minor.map_or(file.path.clone(), |minor| paths(&[minor]))).collect()
+        gpu.iter()
+            .map(|file| {
+                file.minor
+                    .map_or(file.path.clone(), |minor| paths(&[minor]))
+            })
+            .collect()
     };
     let mut seen = Vec::new();
     let mut all = Vec::new();
@@ -115,10 +164,16 @@ fn duplicates(gpus: &Gpus) -> Vec<Advice> {
         }
         if !repeated.is_empty() {
             let names: Vec<&str> = repeated.iter().map(|(name, _)| name.as_str()).collect();
-            let finding =
-                Finding::new(Code::GresDuplicate, format!("gres.conf lists {} more than once", names.join(", ")))
-                    .evidence(repeated.iter().map(|(name, first)| format!("{name} is first at {first}")))
-                    .help("list each GPU once");
+            let finding = Finding::new(
+                Code::GresDuplicate,
+                format!("gres.conf lists {} more than once", names.join(", ")),
+            )
+            .evidence(
+                repeated
+                    .iter()
+                    .map(|(name, first)| format!("{name} is first at {first}")),
+            )
+            .help("list each GPU once");
             all.push(Advice::new(finding, [keeping(line, kept.into_iter())]));
         }
     }
@@ -130,75 +185,134 @@ fn too_few(gpus: &Gpus) -> Option<Advice> {
     let (_, declared) = gpus.declared.as_ref()?;
     let is_listed = !gpus.lines.is_empty() && gpus.lines.iter().all(|line| !line.gpus.is_empty());
     let (count, source) = match gpus.autodetect.as_deref() {
-        None if is_listed => (gpus.lines.iter().map(|line| line.gpus.len()).sum(), "gres.conf lists"),
+        None if is_listed => (
+            gpus.lines.iter().map(|line| line.gpus.len()).sum(),
+            "gres.conf lists",
+        ),
         Some("nvml" | "nvidia" | "full") if !gpus.has_mig && !gpus.other_vendor => {
             (usable(gpus).len(), "the driver has")
         }
         _ => return None,
     };
-    let message = format!("slurm.conf declares {}, and {source} {count}", counted(*declared));
-    let finding = Finding::new(Code::GresMissing, message)
-        .help("if they should all be there, check the driver and gres.conf; if not, lower the count");
+    let message = format!(
+        "slurm.conf declares {}, and {source} {count}",
+        counted(*declared)
+    );
+    let finding = Finding::new(Code::GresMissing, message).help(
+        "if they should all be there, check the driver and gres.conf; if not, lower the count",
+    );
     (count < *declared).then(|| Advice::new(finding, declaring(gpus, count)))
 }
 
 fn unlisted(gpus: &Gpus, node: &str) -> Option<Advice> {
     let usable = usable(gpus);
     if gpus.managed.is_empty() {
-        let (_, declared) = gpus
-            .declared
-            .as_ref()
-            .filter(|(_, declared)| *declared < usable.len() && !gpus.has_mig && !gpus.other_vendor)?;
+        let (_, declared) = gpus.declared.as_ref().filter(|(_, declared)| {
+            *declared < usable.len() && !gpus.has_mig && !gpus.other_vendor
+        })?;
         let message = format!(
             "slurm.conf declares {declared} of {}; Slurm never denies the rest to a job",
             counted(usable.len())
         );
-        let finding =
-            Finding::new(Code::GresUnlisted, message).help("declare them all, unless the rest only drive a display");
-        let is_one_model = gpus.cards.windows(2).all(|pair| pair[0].model == pair[1].model);
-        let severity = if is_one_model { Severity::Warning } else { Severity::Note };
-        return Some(Advice::new(rated(severity, finding), declaring(gpus, usable.len())));
+        let finding = Finding::new(Code::GresUnlisted, message)
+            .help("declare them all, unless the rest only drive a display");
+        let is_one_model = gpus
+            .cards
+            .windows(2)
+            .all(|pair| pair[0].model == pair[1].model);
+        let severity = if is_one_model {
+            Severity::Warning
+        } else {
+            Severity::Note
+        };
+        return Some(Advice::new(
+            rated(severity, finding),
+            declaring(gpus, usable.len()),
+        ));
     }
-    let strangers: Vec<GpuId> = usable.iter().copied().filter(|minor| !gpus.managed.contains(minor)).collect();
+    let strangers: Vec<GpuId> = usable
+        .iter()
+        .copied()
+        .filter(|minor| !gpus.managed.contains(minor))
+        .collect();
     let model = |minor: &GpuId| card(gpus, *minor).and_then(|card| card.model.as_deref());
     // CUDA puts the fastest card first, and equal ones in PCI order.
     let takes_jobs = strangers.iter().any(|stranger| {
-        let mut later =
-            usable.iter().skip_while(|minor| *minor != stranger).filter(|minor| gpus.managed.contains(minor));
-        later.any(|minor| model(minor).zip(model(stranger)).is_none_or(|(a, b)| a == b))
+        let mut later = usable
+            .iter()
+            .skip_while(|minor| *minor != stranger)
+            .filter(|minor| gpus.managed.contains(minor));
+        later.any(|minor| {
+            model(minor)
+                .zip(model(stranger))
+                .is_none_or(|(a, b)| a == b)
+        })
     });
     let effect = match takes_jobs {
-        true => "so CUDA numbers it ahead of allocated GPUs, and a job's mask selects the wrong card",
+        true => {
+            "so CUDA numbers it ahead of allocated GPUs, and a job's mask selects the wrong card"
+        }
         false => "so every job can open it, and it takes their work if it is the faster card",
     };
-    let message =
-        format!("Slurm's list leaves out {}, {effect}", paths(Some(&strangers).filter(|all| !all.is_empty())?));
-    let described =
-        |minor: &GpuId| Some(format!("{} is {} at {}", paths(&[*minor]), model(minor)?, card(gpus, *minor)?.address));
+    let message = format!(
+        "Slurm's list leaves out {}, {effect}",
+        paths(Some(&strangers).filter(|all| !all.is_empty())?)
+    );
+    let described = |minor: &GpuId| {
+        Some(format!(
+            "{} is {} at {}",
+            paths(&[*minor]),
+            model(minor)?,
+            card(gpus, *minor)?.address
+        ))
+    };
     let finding = Finding::new(Code::GresUnlisted, message)
         .evidence(strangers.iter().filter_map(described))
         .help("list it, or hide it from the driver with NVreg_ExcludedGpus");
 
     let is_in_file = |minor: &GpuId| {
-        gpus.lines.iter().flat_map(|line| line.gpus.iter().flatten()).any(|file| file.minor == Some(*minor))
+        gpus.lines
+            .iter()
+            .flat_map(|line| line.gpus.iter().flatten())
+            .any(|file| file.minor == Some(*minor))
     };
-    let absent: Vec<GpuId> = strangers.iter().copied().filter(|minor| !is_in_file(minor)).collect();
+    let absent: Vec<GpuId> = strangers
+        .iter()
+        .copied()
+        .filter(|minor| !is_in_file(minor))
+        .collect();
     let listing = match &gpus.lines[..] {
         _ if absent.is_empty() => None,
         [line] if takes_jobs && line.gpus.iter().all(|gpu| gpu.len() == 1) => {
             Some(relisted(line, &file_list(&usable), usable.len()))
         }
-        _ => Some(
-            Place::end_of(&gpus.gres_conf).becomes([format!("NodeName={node} Name=gpu File={}", file_list(&absent))]),
-        ),
+        _ => Some(Place::end_of(&gpus.gres_conf).becomes([format!(
+            "NodeName={node} Name=gpu File={}",
+            file_list(&absent)
+        )])),
     };
-    let changes = listing.into_iter().chain(declaring(gpus, gpus.managed.len() + strangers.len()));
-    Some(Advice::new(rated(if takes_jobs { Severity::Warning } else { Severity::Note }, finding), changes))
+    let changes = listing
+        .into_iter()
+        .chain(declaring(gpus, gpus.managed.len() + strangers.len()));
+    Some(Advice::new(
+        rated(
+            if takes_jobs {
+                Severity::Warning
+            } else {
+                Severity::Note
+            },
+            finding,
+        ),
+        changes,
+    ))
 }
 
 /// Under a cgroup a job sees only its own GPUs, so the order does not matter.
 fn order(gpus: &Gpus) -> Option<Advice> {
-    let by_bus: Vec<GpuId> = usable(gpus).into_iter().filter(|minor| gpus.managed.contains(minor)).collect();
+    let by_bus: Vec<GpuId> = usable(gpus)
+        .into_iter()
+        .filter(|minor| gpus.managed.contains(minor))
+        .collect();
     if gpus.confined
         || !gpus.ordered
         || gpus.cards.is_empty()
@@ -209,17 +323,29 @@ fn order(gpus: &Gpus) -> Option<Advice> {
     }
     let finding = Finding::new(
         Code::GresOrder,
-        "Slurm and CUDA number the GPUs differently, so a job runs on another card than it was given",
+        "Slurm and CUDA number the GPUs differently, so a job runs on another card than it was \
+         given",
     )
-    .evidence([format!("Slurm's order: {}", paths(&gpus.managed)), format!("PCI order: {}", paths(&by_bus))]);
+    .evidence([
+        format!("Slurm's order: {}", paths(&gpus.managed)),
+        format!("PCI order: {}", paths(&by_bus)),
+    ]);
     Some(match &gpus.lines[..] {
         [line] => {
             let help = with_scope(line, "confine the devices, or list them in PCI order");
-            Advice::new(finding.help(help), [relisted(line, &file_list(&by_bus), by_bus.len())])
+            Advice::new(
+                finding.help(help),
+                [relisted(line, &file_list(&by_bus), by_bus.len())],
+            )
         }
         lines => {
-            let finding = finding.help("confine the devices, or put these lines, and the types in Gres=, in PCI order");
-            Advice::new(finding, lines.iter().map(|line| Change::Review(line.place.clone())))
+            let finding = finding.help(
+                "confine the devices, or put these lines, and the types in Gres=, in PCI order",
+            );
+            Advice::new(
+                finding,
+                lines.iter().map(|line| Change::Review(line.place.clone())),
+            )
         }
     })
 }

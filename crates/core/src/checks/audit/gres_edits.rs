@@ -1,11 +1,9 @@
 //! The new lines for gres.conf and for the node's `Gres=`.
 
-use crate::model::devices::GpuId;
-use crate::model::audit::Gpus;
-use crate::model::audit::GresLine;
-use crate::model::audit::change::Change;
-use crate::model::devices::DeviceFile;
-use crate::model::devices::paths;
+use crate::model::{
+    audit::{Gpus, GresLine, change::Change},
+    devices::{DeviceFile, GpuId, paths},
+};
 
 const FILE: [&str; 2] = ["File", "Files"];
 
@@ -16,30 +14,61 @@ pub fn file_list(minors: &[GpuId]) -> String {
 /// The line with only these of its GPUs.
 pub fn keeping<'a>(line: &GresLine, kept: impl Iterator<Item = &'a Vec<DeviceFile>>) -> Change {
     let files: Vec<&str> = kept.map(|gpu| gpu[0].path.as_str()).collect();
-    if files.is_empty() { line.place.removed() } else { relisted(line, &files.join(","), files.len()) }
+    if files.is_empty() {
+        line.place.removed()
+    } else {
+        relisted(line, &files.join(","), files.len())
+    }
 }
 
 pub fn relisted(line: &GresLine, files: &str, count: usize) -> Change {
     let place = line.place.set(&FILE, files);
     let has_count = place.text.to_lowercase().contains(" count=");
-    line.place.becomes([if has_count { place.set(&["Count"], &count.to_string()) } else { place }.text])
+    line.place.becomes([if has_count {
+        place.set(&["Count"], &count.to_string())
+    } else {
+        place
+    }
+    .text])
 }
 
 pub fn with_scope(line: &GresLine, help: &str) -> String {
-    format!("{help}{}", if line.is_shared { "; if other nodes differ, give this one a line of its own" } else { "" })
+    format!(
+        "{help}{}",
+        if line.is_shared {
+            "; if other nodes differ, give this one a line of its own"
+        } else {
+            ""
+        }
+    )
 }
 
-/// The node's `Gres=` with `count` GPUs. With several types, only the admin knows which has more or fewer.
+/// The node's `Gres=` with `count` GPUs. With several types, only the admin knows which has more or
+/// fewer.
 pub fn declaring(gpus: &Gpus, count: usize) -> Option<Change> {
-    let (gres, _) = gpus.declared.as_ref().filter(|(_, declared)| *declared != count)?;
-    let (own, others): (Vec<&str>, Vec<&str>) =
-        gres.value.split(',').filter(|item| !item.is_empty()).partition(|item| item.split(':').next() == Some("gpu"));
+    let (gres, _) = gpus
+        .declared
+        .as_ref()
+        .filter(|(_, declared)| *declared != count)?;
+    let (own, others): (Vec<&str>, Vec<&str>) = gres
+        .value
+        .split(',')
+        .filter(|item| !item.is_empty())
+        .partition(|item| item.split(':').next() == Some("gpu"));
     let kind = match own[..] {
         [] => "gpu",
-        [item] if !item.contains('(') => {
-            item.rsplit_once(':').filter(|(_, last)| last.parse::<u32>().is_ok()).map_or(item, |(kind, _)| kind)
-        }
+        [item] if !item.contains('(') => item
+            .rsplit_once(':')
+            .filter(|(_, last)| last.parse::<u32>().is_ok())
+            .map_or(item, |(kind, _)| kind),
         _ => return Some(Change::Review(gres.place.clone())),
     };
-    Some(gres.place.setting(&["Gres"], &[&[&*format!("{kind}:{count}")][..], &others].concat().join(",")))
+    Some(
+        gres.place.setting(
+            &["Gres"],
+            &[&[&*format!("{kind}:{count}")][..], &others]
+                .concat()
+                .join(","),
+        ),
+    )
 }

@@ -8,11 +8,13 @@ mod neighbours;
 
 use std::cmp::Reverse;
 
-use crate::code::Severity;
-
-use crate::model::audit::Survey;
-use crate::model::audit::change::Advice;
-use crate::model::finding::Finding;
+use crate::{
+    code::Severity,
+    model::{
+        audit::{Survey, change::Advice},
+        finding::Finding,
+    },
+};
 
 /// The worst first, with the site's severities.
 pub fn run(survey: &Survey) -> Vec<Advice> {
@@ -23,9 +25,19 @@ pub fn run(survey: &Survey) -> Vec<Advice> {
     }
     all.extend(install::all(survey));
     all.extend(neighbours::all(survey));
-    all.extend(survey.gaps.iter().map(|gap| Advice::new(Finding::incomplete(gap), [])));
+    all.extend(
+        survey
+            .gaps
+            .iter()
+            .map(|gap| Advice::new(Finding::incomplete(gap), [])),
+    );
     for Advice { finding, .. } in &mut all {
-        let of_site = survey.site.config.findings.get(&finding.code).and_then(|site| site.severity);
+        let of_site = survey
+            .site
+            .config
+            .findings
+            .get(&finding.code)
+            .and_then(|site| site.severity);
         finding.severity = of_site.unwrap_or(finding.severity);
     }
     all.retain(|advice| advice.finding.severity != Severity::Off);
@@ -34,5 +46,8 @@ pub fn run(survey: &Survey) -> Vec<Advice> {
 }
 
 fn rated(severity: Severity, finding: Finding) -> Finding {
-    Finding { severity, ..finding }
+    Finding {
+        severity,
+        ..finding
+    }
 }

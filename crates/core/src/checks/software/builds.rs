@@ -1,20 +1,21 @@
 //! Whether a build is for CUDA at all, and for a release that the driver runs.
 
-use crate::code::Code;
-
-use super::Case;
-use super::driver;
-use super::whereabouts;
-use crate::model::compatibility;
-use crate::model::finding::Finding;
-use crate::model::software::Backend;
-use crate::model::software::Build;
-use crate::model::software::Kind;
-use crate::model::software::Usage;
+use super::{Case, driver, whereabouts};
+use crate::{
+    code::Code,
+    model::{
+        compatibility,
+        finding::Finding,
+        software::{Backend, Build, Kind, Usage},
+    },
+};
 
 pub fn cpu_only(case: &Case) -> Option<Finding> {
     let software = case.software;
-    let build = software.in_use().next().filter(|_| software.in_use().all(|build| build.backend == Backend::Cpu))?;
+    let build = software
+        .in_use()
+        .next()
+        .filter(|_| software.in_use().all(|build| build.backend == Backend::Cpu))?;
     let is_in_doubt = match build.usage {
         // The script's own modules may import something else.
         Usage::Named => software.has_idle_rival(),
@@ -25,36 +26,58 @@ pub fn cpu_only(case: &Case) -> Option<Finding> {
         Kind::Jax => "install jax[cuda12] or jax[cuda13]".to_owned(),
         Kind::Onnxruntime => "install onnxruntime-gpu in its place".to_owned(),
         kind => {
-            format!("install a CUDA build of {}; conda on a login node needs CONDA_OVERRIDE_CUDA for that", kind.name())
+            format!(
+                "install a CUDA build of {}; conda on a login node needs CONDA_OVERRIDE_CUDA for \
+                 that",
+                kind.name()
+            )
         }
     };
-    let finding = Finding::new(Code::FrameworkCpuOnly, format!("{build} is a CPU build, so it will not use the GPU"));
-    (!is_in_doubt).then(|| finding.evidence(software.in_use().map(whereabouts)).help(cure))
+    let finding = Finding::new(
+        Code::FrameworkCpuOnly,
+        format!("{build} is a CPU build, so it will not use the GPU"),
+    );
+    (!is_in_doubt).then(|| {
+        finding
+            .evidence(software.in_use().map(whereabouts))
+            .help(cure)
+    })
 }
 
 pub fn too_old(case: &Case, build: &Build) -> Option<Finding> {
     let (cuda, driver) = (build.cuda?, driver::effective(case)?);
     let Some(floor) = compatibility::floor(cuda) else {
-        return Some(Finding::incomplete(format!("{build} is built for CUDA {cuda}, whose driver is not known")));
+        return Some(Finding::incomplete(format!(
+            "{build} is built for CUDA {cuda}, whose driver is not known"
+        )));
     };
     if compatibility::numbers(driver)? >= compatibility::numbers(&floor)? {
         return None;
     }
     let ceiling = compatibility::ceiling(compatibility::branch(driver)?);
     let shares_major = ceiling.is_some_and(|ceiling| ceiling.0 == cuda.0);
-    let needed = if cuda.0 > 10 && !shares_major { cuda.0.to_string() } else { cuda.to_string() };
-    let limit = ceiling.map_or("is older".to_owned(), |ceiling| format!("stops at {ceiling}"));
+    let needed = if cuda.0 > 10 && !shares_major {
+        cuda.0.to_string()
+    } else {
+        cuda.to_string()
+    };
+    let limit = ceiling.map_or("is older".to_owned(), |ceiling| {
+        format!("stops at {ceiling}")
+    });
     let older = match ceiling {
         Some(ceiling) if shares_major => format!("a CUDA {ceiling}"),
         Some(ceiling) => format!("a CUDA {}", ceiling.0),
         None => "an older".to_owned(),
     };
     Some(
-        Finding::new(Code::DriverTooOld, format!("{build} needs CUDA {needed}, and driver {driver} {limit}"))
-            .evidence([whereabouts(build)])
-            .help(format!(
-                "install {older} build of {}, or use a node with driver {floor} or newer",
-                build.kind.name()
-            )),
+        Finding::new(
+            Code::DriverTooOld,
+            format!("{build} needs CUDA {needed}, and driver {driver} {limit}"),
+        )
+        .evidence([whereabouts(build)])
+        .help(format!(
+            "install {older} build of {}, or use a node with driver {floor} or newer",
+            build.kind.name()
+        )),
     )
 }

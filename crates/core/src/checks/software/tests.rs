@@ -1,15 +1,13 @@
 //! The edges that the test cluster cannot make.
 
-use crate::model::fact::Fact;
-use crate::checks::testing::Node;
-use crate::model::compatibility::Target;
-use crate::model::software::Backend;
-use crate::model::software::Build;
-use crate::model::software::DriverLibrary;
-use crate::model::software::Kind;
-use crate::model::software::Libcuda;
-use crate::model::software::Software;
-use crate::model::software::Usage;
+use crate::{
+    checks::testing::Node,
+    model::{
+        compatibility::Target,
+        fact::Fact,
+        software::{Backend, Build, DriverLibrary, Kind, Libcuda, Software, Usage},
+    },
+};
 
 const QUIET: [&str; 0] = [];
 
@@ -25,9 +23,18 @@ fn node(driver: &str, cuda: &str, code: &str) -> Node {
     };
     Node::confined(&[0, 1]).change(|facts| {
         facts.devices.driver = Some(driver.to_owned());
-        facts.cards.known_mut().into_iter().flatten().for_each(|card| card.capability = Some((8, 0)));
+        facts
+            .cards
+            .known_mut()
+            .into_iter()
+            .flatten()
+            .for_each(|card| card.capability = Some((8, 0)));
         let libcuda = Some(Libcuda::Found(DriverLibrary::default()));
-        facts.software = Fact::Known(Software { builds: vec![build], libcuda, ..Software::default() });
+        facts.software = Fact::Known(Software {
+            builds: vec![build],
+            libcuda,
+            ..Software::default()
+        });
     })
 }
 
@@ -37,9 +44,17 @@ fn with(node: Node, library: DriverLibrary) -> Node {
 
 #[test]
 fn what_the_tables_do_not_know_is_unknown() {
-    assert_eq!(node("580.65.06", "14.0", "sm_80").found(), ["check-incomplete"]);
+    assert_eq!(
+        node("580.65.06", "14.0", "sm_80").found(),
+        ["check-incomplete"]
+    );
     assert_eq!(node("700.1", "13.2", "sm_80").found(), QUIET);
-    assert_eq!(node("580.65.06", "13.0", "sm_80").card(1, |card| card.capability = None).found(), ["check-incomplete"]);
+    assert_eq!(
+        node("580.65.06", "13.0", "sm_80")
+            .card(1, |card| card.capability = None)
+            .found(),
+        ["check-incomplete"]
+    );
 }
 
 #[test]
@@ -53,23 +68,37 @@ fn a_frameworks_ptx_is_that_of_its_cuda() {
         ("540.4.0", "12.6", "check-incomplete"),
         ("615.10", "13.9", "check-incomplete"),
     ] {
-        assert_eq!(node(driver, cuda, "sm_70 compute_70").found(), [expected], "CUDA {cuda} on {driver}");
+        assert_eq!(
+            node(driver, cuda, "sm_70 compute_70").found(),
+            [expected],
+            "CUDA {cuda} on {driver}"
+        );
     }
 }
 
 #[test]
 fn later_releases_of_cuda_11_need_more_than_the_first_driver_of_450() {
     assert_eq!(node("450.51.06", "11.0", "sm_80").found(), QUIET);
-    assert_eq!(node("450.51.06", "11.8", "sm_80").found(), ["driver-too-old"]);
+    assert_eq!(
+        node("450.51.06", "11.8", "sm_80").found(),
+        ["driver-too-old"]
+    );
     assert_eq!(node("450.80.02", "11.8", "sm_80").found(), QUIET);
     assert_eq!(node("450.102.04", "11.8", "sm_80").found(), QUIET);
 }
 
 #[test]
 fn one_card_that_suits_is_enough_and_hidden_cards_need_nothing() {
-    assert_eq!(node("580.65.06", "13.0", "sm_90").card(1, |card| card.capability = Some((9, 0))).found(), QUIET);
     assert_eq!(
-        node("580.65.06", "13.0", "sm_90").card(2, |card| card.capability = Some((9, 0))).found(),
+        node("580.65.06", "13.0", "sm_90")
+            .card(1, |card| card.capability = Some((9, 0)))
+            .found(),
+        QUIET
+    );
+    assert_eq!(
+        node("580.65.06", "13.0", "sm_90")
+            .card(2, |card| card.capability = Some((9, 0)))
+            .found(),
         ["arch-unsupported"]
     );
     assert_eq!(node("470.42.01", "13.0", "sm_90").mask("").found(), QUIET);
@@ -83,10 +112,19 @@ fn another_libcuda_is_blamed_only_if_the_job_chose_it_and_it_is_known_to_fail() 
         ..DriverLibrary::default()
     };
     let found = |library| with(node("550.54.15", "12.4", "sm_80"), library).found();
-    assert_eq!(found(library("535.54.03", &["/opt/old"])), ["libcuda-compat"]);
-    assert_eq!(found(library("570.26", &["/opt/new"])), ["check-incomplete"]);
+    assert_eq!(
+        found(library("535.54.03", &["/opt/old"])),
+        ["libcuda-compat"]
+    );
+    assert_eq!(
+        found(library("570.26", &["/opt/new"])),
+        ["check-incomplete"]
+    );
     assert_eq!(found(library("535.54.03", &[])), QUIET);
-    let systems = DriverLibrary { path: "/usr/lib64/libcuda.so.1".into(), ..library("535.54.03", &["/usr/lib64"]) };
+    let systems = DriverLibrary {
+        path: "/usr/lib64/libcuda.so.1".into(),
+        ..library("535.54.03", &["/usr/lib64"])
+    };
     assert_eq!(found(systems), QUIET);
 }
 
@@ -134,29 +172,68 @@ fn a_geforce_is_blamed_only_where_cuda_is_sure_to_meet_it() {
         node.found()
     };
     let listed = &[570, 575];
-    assert_eq!(found("575.57.08", listed, [GEFORCE; 2], Some("0")), ["libcuda-compat"]);
-    assert_eq!(found("575.57.08", &[], [GEFORCE; 2], Some("0")), ["libcuda-compat"]);
-    assert_eq!(found("575.57.08", listed, [A100, GEFORCE], None), ["libcuda-compat"]);
-    assert_eq!(found("575.57.08", listed, [A100, GEFORCE], Some("0")), ["check-incomplete"]);
-    assert_eq!(found("575.57.08", listed, [None; 2], None), ["check-incomplete"]);
-    assert_eq!(found("575.57.08", listed, [Some("NVIDIA TITAN RTX"); 2], None), ["check-incomplete"]);
-    assert_eq!(found("595.45.04", &[570, 595], [GEFORCE; 2], None), ["check-incomplete"]);
+    assert_eq!(
+        found("575.57.08", listed, [GEFORCE; 2], Some("0")),
+        ["libcuda-compat"]
+    );
+    assert_eq!(
+        found("575.57.08", &[], [GEFORCE; 2], Some("0")),
+        ["libcuda-compat"]
+    );
+    assert_eq!(
+        found("575.57.08", listed, [A100, GEFORCE], None),
+        ["libcuda-compat"]
+    );
+    assert_eq!(
+        found("575.57.08", listed, [A100, GEFORCE], Some("0")),
+        ["check-incomplete"]
+    );
+    assert_eq!(
+        found("575.57.08", listed, [None; 2], None),
+        ["check-incomplete"]
+    );
+    assert_eq!(
+        found("575.57.08", listed, [Some("NVIDIA TITAN RTX"); 2], None),
+        ["check-incomplete"]
+    );
+    assert_eq!(
+        found("595.45.04", &[570, 595], [GEFORCE; 2], None),
+        ["check-incomplete"]
+    );
     assert_eq!(found("570.26", &[570], [GEFORCE; 2], None), QUIET);
 }
 
 #[test]
 fn beside_another_vendors_driver_slurm_must_be_known_to_hand_out_nvidias() {
-    let too_new = node("550.54.15", "13.0", "sm_80").change(|facts| facts.devices.other_vendor = true);
-    let detected_by =
-        |name: &str| too_new.clone().autodetected().setup(|setup| setup.gres.autodetect = Some(name.into()));
+    let too_new =
+        node("550.54.15", "13.0", "sm_80").change(|facts| facts.devices.other_vendor = true);
+    let detected_by = |name: &str| {
+        too_new
+            .clone()
+            .autodetected()
+            .setup(|setup| setup.gres.autodetect = Some(name.into()))
+    };
     assert_eq!(detected_by("nvml").found(), ["driver-too-old"]);
     assert_eq!(detected_by("rsmi").found(), ["check-incomplete"]);
-    assert_eq!(too_new.change(|facts| facts.setup = Fact::NotAsked).found(), ["check-incomplete"]);
+    assert_eq!(
+        too_new.change(|facts| facts.setup = Fact::NotAsked).found(),
+        ["check-incomplete"]
+    );
 }
 
 #[test]
 fn a_process_that_holds_a_gpu_overrules_its_files() {
-    let stub = with(node("580.65.06", "13.0", "sm_80"), DriverLibrary { is_stub: true, ..DriverLibrary::default() });
+    let stub = with(
+        node("580.65.06", "13.0", "sm_80"),
+        DriverLibrary {
+            is_stub: true,
+            ..DriverLibrary::default()
+        },
+    );
     assert_eq!(stub.clone().found(), ["libcuda-stub"]);
-    assert_eq!(stub.change(|facts| facts.software.known_mut().unwrap().holds_gpu = true).found(), QUIET);
+    assert_eq!(
+        stub.change(|facts| facts.software.known_mut().unwrap().holds_gpu = true)
+            .found(),
+        QUIET
+    );
 }

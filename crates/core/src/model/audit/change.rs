@@ -3,8 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use wire::conf::Line;
-use wire::text::printable;
+use wire::{conf::Line, text::printable};
 
 use crate::model::finding::Finding;
 
@@ -31,18 +30,38 @@ impl fmt::Display for Place {
 
 impl Place {
     pub fn new(file: impl fmt::Display, line: usize, text: &str) -> Self {
-        Self { file: file.to_string(), line: Some(line), text: text.split_whitespace().collect::<Vec<_>>().join(" ") }
+        Self {
+            file: file.to_string(),
+            line: Some(line),
+            text: text.split_whitespace().collect::<Vec<_>>().join(" "),
+        }
     }
 
     pub fn end_of(file: impl fmt::Display) -> Self {
-        Self { file: file.to_string(), ..Self::default() }
+        Self {
+            file: file.to_string(),
+            ..Self::default()
+        }
     }
 
     /// This line of one of Slurm's files with `value` for `keys`, which are names of one setting.
     pub fn set(&self, keys: &[&str], value: &str) -> Self {
-        let line = Line { file: std::path::Path::new("").into(), number: 0, text: self.text.clone() };
+        let line = Line {
+            file: std::path::Path::new("").into(),
+            number: 0,
+            text: self.text.clone(),
+        };
         let is_key = |name: &str| keys.iter().any(|key| key.eq_ignore_ascii_case(name));
-        let mut pairs: Vec<_> = line.pairs().map(|pair| if is_key(pair.0) { (keys[0], value) } else { pair }).collect();
+        let mut pairs: Vec<_> = line
+            .pairs()
+            .map(|pair| {
+                if is_key(pair.0) {
+                    (keys[0], value)
+                } else {
+                    pair
+                }
+            })
+            .collect();
         if !pairs.iter().any(|(name, _)| is_key(name)) {
             pairs.push((keys[0], value));
         }
@@ -50,7 +69,10 @@ impl Place {
             let quote = if value.contains(' ') { "\"" } else { "" };
             format!("{name}={quote}{}{quote}", value.replace('#', "\\#"))
         };
-        Self { text: pairs.iter().map(written).collect::<Vec<_>>().join(" "), ..self.clone() }
+        Self {
+            text: pairs.iter().map(written).collect::<Vec<_>>().join(" "),
+            ..self.clone()
+        }
     }
 
     pub fn setting(&self, keys: &[&str], value: &str) -> Change {
@@ -58,7 +80,10 @@ impl Place {
     }
 
     pub fn becomes(&self, lines: impl IntoIterator<Item = String>) -> Change {
-        Change::Edit { place: self.clone(), to: lines.into_iter().collect() }
+        Change::Edit {
+            place: self.clone(),
+            to: lines.into_iter().collect(),
+        }
     }
 
     pub fn removed(&self) -> Change {
@@ -91,12 +116,21 @@ pub struct Advice {
 
 impl Advice {
     pub fn new(finding: Finding, changes: impl IntoIterator<Item = Change>) -> Self {
-        Self { finding, changes: changes.into_iter().collect() }
+        Self {
+            finding,
+            changes: changes.into_iter().collect(),
+        }
     }
 }
 
 /// `word` as a shell reads it back.
 pub fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    let is_plain = word
+        .chars()
+        .all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character));
+    if is_plain {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }

@@ -3,14 +3,15 @@
 pub mod change;
 pub mod release;
 
+use self::{
+    change::{Change, Place},
+    release::{Build, Release},
+};
+use super::{
+    config::Config,
+    devices::{Card, DeviceFile},
+};
 use crate::model::devices::GpuId;
-use self::change::Change;
-use self::change::Place;
-use self::release::Build;
-use self::release::Release;
-use super::config::Config;
-use super::devices::Card;
-use super::devices::DeviceFile;
 
 #[derive(Default)]
 pub struct Survey {
@@ -133,6 +134,13 @@ pub struct Untrusted {
 impl Survey {
     /// `None` if nobody asked, or the plugin does not say.
     pub fn loads_after_upgrade(&self) -> Option<bool> {
-        Some(self.stack.as_ref()?.build.as_ref()?.loads_on.contains(&self.upgrade?))
+        Some(
+            self.stack
+                .as_ref()?
+                .build
+                .as_ref()?
+                .loads_on
+                .contains(&self.upgrade?),
+        )
     }
 }

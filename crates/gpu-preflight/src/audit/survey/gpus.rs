@@ -2,55 +2,76 @@
 
 use std::{path::Path, time::Duration};
 
+use host::{devices, driver, gres, hostlist, slurm::Files, step::host_name};
 use nix::unistd::gethostname;
-use wire::conf::Conf;
-use wire::conf::Line;
+use preflight_core::model::audit::{Gpus, GresLine, Setting, Survey};
+use wire::conf::{Conf, Line};
 
-use super::matching;
-use super::setting;
-use host::devices;
-use host::driver;
-use host::gres;
-use host::hostlist;
-use host::slurm::Files;
-use host::step::host_name;
-use preflight_core::model::audit::Gpus;
-use preflight_core::model::audit::GresLine;
-use preflight_core::model::audit::Setting;
-use preflight_core::model::audit::Survey;
+use super::{matching, setting};
 
 /// Without persistence mode, each card can take seconds to wake.
 const FOR_CARDS: Duration = Duration::from_secs(30);
 
 /// The `NodeName` of this host, which `NodeHostname` can set apart from its own name.
 pub fn node_name(slurm: &Conf) -> String {
-    let own = [host_name(), gethostname().unwrap_or_default().to_string_lossy().into_owned()];
+    let own = [
+        host_name(),
+        gethostname()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned(),
+    ];
     let named = |line: &Line| {
         let names = line.opens_with("NodeName")?;
         match line.get("NodeHostname") {
             Some(hosts) => {
-                let position = hostlist::expand(hosts)?.iter().position(|host| own.contains(host))?;
+                let position = hostlist::expand(hosts)?
+                    .iter()
+                    .position(|host| own.contains(host))?;
                 hostlist::expand(names)?.into_iter().nth(position)
             }
-            None => own.iter().find(|host| hostlist::contains(names, host)).cloned(),
+            None => own
+                .iter()
+                .find(|host| hostlist::contains(names, host))
+                .cloned(),
         }
     };
     slurm.0.iter().find_map(named).unwrap_or_else(host_name)
 }
 
-pub fn add(survey: &mut Survey, files: &Files, slurm_conf: &Path, is_named: bool) -> Result<(), String> {
+pub fn add(
+    survey: &mut Survey,
+    files: &Files,
+    slurm_conf: &Path,
+    is_named: bool,
+) -> Result<(), String> {
     let node = survey.node.as_str();
     let (found, declared) = (devices::scan(), gres::declared(&files.slurm, node));
     if declared.is_none() && !is_named {
-        let cause = format!("slurm.conf has no node called {node}; if this is one, name it with --node");
-        return if found.has_nvidia() { Err(cause) } else { Ok(()) };
+        let cause =
+            format!("slurm.conf has no node called {node}; if this is one, name it with --node");
+        return if found.has_nvidia() {
+            Err(cause)
+        } else {
+            Ok(())
+        };
     }
-    let (conf, cgroup, setup) = (files.beside("gres.conf")?, files.beside("cgroup.conf")?, files.setup(node)?);
+    let (conf, cgroup, setup) = (
+        files.beside("gres.conf")?,
+        files.beside("cgroup.conf")?,
+        files.setup(node)?,
+    );
     let gres_line = |line: &Line| {
-        let probed = |gpu: &gres::Listed| gpu.files.iter().map(|path| devices::probe(path)).collect();
+        let probed =
+            |gpu: &gres::Listed| gpu.files.iter().map(|path| devices::probe(path)).collect();
         Ok(GresLine {
             place: line.into(),
-            flags: line.get("Flags").into_iter().flat_map(|flags| flags.split(',')).map(str::to_lowercase).collect(),
+            flags: line
+                .get("Flags")
+                .into_iter()
+                .flat_map(|flags| flags.split(','))
+                .map(str::to_lowercase)
+                .collect(),
             gpus: gres::listed(line)?.iter().map(probed).collect(),
             is_shared: line.get("NodeName") != Some(node),
         })
@@ -59,19 +80,28 @@ pub fn add(survey: &mut Survey, files: &Files, slurm_conf: &Path, is_named: bool
     let cards = driver::cards(&found.addresses, FOR_CARDS);
     survey.gpus = Some(Gpus {
         gres_conf: gres_conf.display().to_string(),
-        lines: gres::gpu_lines(&conf, node).map(gres_line).collect::<Result<_, String>>()?,
+        lines: gres::gpu_lines(&conf, node)
+            .map(gres_line)
+            .collect::<Result<_, String>>()?,
         autodetect: gres::autodetect(&conf, node),
-        declared: node_gres(&files.slurm, node).zip(declared.map(|types| types.iter().map(|(_, count)| count).sum())),
+        declared: node_gres(&files.slurm, node)
+            .zip(declared.map(|types| types.iter().map(|(_, count)| count).sum())),
         gres_types: setting(&files.slurm, slurm_conf, "GresTypes"),
         managed: setup.gres.minors(),
         ordered: setup.gres.ordered,
         present: found.gpus.iter().filter_map(|gpu| gpu.minor).collect(),
-        cards: cards.map_err(|gap| survey.gaps.push(gap)).unwrap_or_default(),
+        cards: cards
+            .map_err(|gap| survey.gaps.push(gap))
+            .unwrap_or_default(),
         has_mig: setup.gres.entries.iter().any(|entry| entry.is_mig())
             || !matching("/proc/driver/nvidia/capabilities/gpu*/mig/gi*").is_empty(),
         other_vendor: found.other_vendor && !setup.gres.is_all_nvidia(found.has_nvidia()),
         task_plugin: setting(&files.slurm, slurm_conf, "TaskPlugin"),
-        constrain_devices: setting(&cgroup, &slurm_conf.with_file_name("cgroup.conf"), "ConstrainDevices"),
+        constrain_devices: setting(
+            &cgroup,
+            &slurm_conf.with_file_name("cgroup.conf"),
+            "ConstrainDevices",
+        ),
         confined: setup.confined,
     });
     Ok(())
@@ -79,15 +109,22 @@ pub fn add(survey: &mut Survey, files: &Files, slurm_conf: &Path, is_named: bool
 
 /// The node's line, and the `Gres=` that it has or takes from a `DEFAULT` line.
 fn node_gres(slurm: &Conf, node: &str) -> Option<Setting> {
-    let own = slurm
-        .0
-        .iter()
-        .position(|line| line.opens_with("NodeName").is_some_and(|nodes| hostlist::contains(nodes, node)))?;
-    let is_default =
-        |line: &&Line| line.opens_with("NodeName").is_some_and(|name| name.eq_ignore_ascii_case("DEFAULT"));
-    let mut lines = [&slurm.0[own]].into_iter().chain(slurm.0[..own].iter().rev().filter(is_default));
+    let own = slurm.0.iter().position(|line| {
+        line.opens_with("NodeName")
+            .is_some_and(|nodes| hostlist::contains(nodes, node))
+    })?;
+    let is_default = |line: &&Line| {
+        line.opens_with("NodeName")
+            .is_some_and(|name| name.eq_ignore_ascii_case("DEFAULT"))
+    };
+    let mut lines = [&slurm.0[own]]
+        .into_iter()
+        .chain(slurm.0[..own].iter().rev().filter(is_default));
     Some(Setting {
-        value: lines.find_map(|line| line.get("Gres")).unwrap_or("").to_owned(),
+        value: lines
+            .find_map(|line| line.get("Gres"))
+            .unwrap_or("")
+            .to_owned(),
         place: (&slurm.0[own]).into(),
     })
 }

@@ -1,39 +1,47 @@
-//! Our own files: whether root may trust them, whether users can read them, and what the config says.
+//! Our own files: whether root may trust them, whether users can read them, and what the config
+//! says.
 
 use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt, path::Path};
 
-use wire::arguments::Arguments;
-use wire::file::read_text;
-use wire::trust;
-
-use super::LARGEST_TEXT;
-use super::lines;
 use host::config::USUAL_PATH;
-use preflight_core::model::audit::Site;
-use preflight_core::model::audit::Survey;
-use preflight_core::model::audit::Untrusted;
-use preflight_core::model::audit::change::Change;
-use preflight_core::model::audit::change::Place;
-use preflight_core::model::audit::change::quoted;
-use preflight_core::model::config::Config;
-use preflight_core::model::config::Mistake;
+use preflight_core::model::{
+    audit::{
+        Site, Survey, Untrusted,
+        change::{Change, Place, quoted},
+    },
+    config::{Config, Mistake},
+};
+use wire::{arguments::Arguments, file::read_text, trust};
+
+use super::{LARGEST_TEXT, lines};
 
 const READ: u32 = 0o4;
 const EXECUTE: u32 = 0o1;
 
 pub fn add(survey: &mut Survey, slurm_conf: &Path) {
-    let line = survey.stack.as_ref().and_then(|stack| Some((stack.ours.first()?, Path::new(&stack.library))));
+    let line = survey
+        .stack
+        .as_ref()
+        .and_then(|stack| Some((stack.ours.first()?, Path::new(&stack.library))));
     let arguments = line.and_then(|(line, _)| Arguments::parse(line.words.get(2..)?).ok());
-    let (config, checker) = arguments.map_or((None, None), |arguments| (arguments.config, arguments.checker));
-    let named_at = line.filter(|_| config.is_some()).map(|(line, _)| &line.place);
+    let (config, checker) = arguments.map_or((None, None), |arguments| {
+        (arguments.config, arguments.checker)
+    });
+    let named_at = line
+        .filter(|_| config.is_some())
+        .map(|(line, _)| &line.place);
     let config = config.unwrap_or_else(|| USUAL_PATH.into());
     survey.site = site(&config, named_at);
     if config.exists() {
-        survey.untrusted.extend(distrust("config", &config, READ, slurm_conf));
+        survey
+            .untrusted
+            .extend(distrust("config", &config, READ, slurm_conf));
     }
     if let Some((line, library)) = line.filter(|(line, _)| line.fault.is_none()) {
         let checker = checker.unwrap_or_else(|| wire::arguments::checker_of(library));
-        survey.untrusted.extend(distrust("plugin", library, READ, slurm_conf));
+        survey
+            .untrusted
+            .extend(distrust("plugin", library, READ, slurm_conf));
         survey.untrusted.extend(match checker.is_file() {
             true => distrust("checker", &checker, EXECUTE, slurm_conf),
             false => Some(Untrusted {
@@ -47,11 +55,16 @@ pub fn add(survey: &mut Survey, slurm_conf: &Path) {
 
 /// `named_at` is the plugstack line that names it, in which case it must exist.
 fn site(path: &Path, named_at: Option<&Place>) -> Site {
-    let mut site = Site { file: path.display().to_string(), ..Site::default() };
+    let mut site = Site {
+        file: path.display().to_string(),
+        ..Site::default()
+    };
     match read_text(path, LARGEST_TEXT) {
         Err(error) if error.kind() == ErrorKind::NotFound && named_at.is_none() => {}
         Err(error) => {
-            let place = named_at.cloned().unwrap_or_else(|| Place::end_of(&site.file));
+            let place = named_at
+                .cloned()
+                .unwrap_or_else(|| Place::end_of(&site.file));
             site.mistake = Some((place, format!("{} cannot be read: {error}", site.file)));
         }
         Ok(source) => {
@@ -59,7 +72,8 @@ fn site(path: &Path, named_at: Option<&Place>) -> Site {
             match Config::parse(&source) {
                 Ok(config) => site.config = config,
                 Err(Mistake { line, cause }) => {
-                    let place = Place::new(&site.file, line, source.lines().nth(line - 1).unwrap_or(""));
+                    let place =
+                        Place::new(&site.file, line, source.lines().nth(line - 1).unwrap_or(""));
                     site.mistake = Some((place.clone(), format!("{place}: {cause}")));
                 }
             }
@@ -71,10 +85,19 @@ fn site(path: &Path, named_at: Option<&Place>) -> Site {
 /// `needed` is the permission that every user needs on the file itself.
 fn distrust(what: &'static str, path: &Path, needed: u32, slurm_conf: &Path) -> Option<Untrusted> {
     let real = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let untrusted = |cause, command| Some(Untrusted { what, cause, change: Change::Run { command } });
+    let untrusted = |cause, command| {
+        Some(Untrusted {
+            what,
+            cause,
+            change: Change::Run { command },
+        })
+    };
     if let Err(cause) = trust::verify(path, slurm_conf) {
         let outermost = |path: &Path| {
-            path.ancestors().filter(|part| trust::verify(part, slurm_conf).is_err()).last().map(Path::to_owned)
+            path.ancestors()
+                .filter(|part| trust::verify(part, slurm_conf).is_err())
+                .last()
+                .map(Path::to_owned)
         };
         let culprit = outermost(&real).or_else(|| outermost(path))?;
         let name = quoted(&culprit.to_string_lossy());
@@ -83,7 +106,10 @@ fn distrust(what: &'static str, path: &Path, needed: u32, slurm_conf: &Path) -> 
         let command = match is_ours {
             true => format!("chown root {name} && chmod go-w {name}"),
             false => {
-                format!("namei -l {}  # then move it to where only root can write", quoted(&path.to_string_lossy()))
+                format!(
+                    "namei -l {}  # then move it to where only root can write",
+                    quoted(&path.to_string_lossy())
+                )
             }
         };
         return untrusted(cause.to_string(), command);
@@ -91,9 +117,18 @@ fn distrust(what: &'static str, path: &Path, needed: u32, slurm_conf: &Path) -> 
     real.ancestors().find_map(|part| {
         let mode = fs::metadata(part).ok()?.mode() & 0o7777;
         let needed = if part == real { needed } else { EXECUTE };
-        let command =
-            format!("chmod go+{} {}", if needed == READ { "r" } else { "x" }, quoted(&part.to_string_lossy()));
-        untrusted(format!("{} has mode {mode:04o}, which keeps users out", part.display()), command)
-            .filter(|_| mode & needed == 0)
+        let command = format!(
+            "chmod go+{} {}",
+            if needed == READ { "r" } else { "x" },
+            quoted(&part.to_string_lossy())
+        );
+        untrusted(
+            format!(
+                "{} has mode {mode:04o}, which keeps users out",
+                part.display()
+            ),
+            command,
+        )
+        .filter(|_| mode & needed == 0)
     })
 }

@@ -7,19 +7,17 @@ mod srun;
 
 use std::path::Path;
 
-use wire::conf::Conf;
-use host::plugstack::matching;
-use wire::file::read_text;
-
-use host::slurm::Files;
-use preflight_core::model::audit::Script;
-use preflight_core::model::audit::Setting;
-use preflight_core::model::audit::Survey;
-use preflight_core::model::audit::change::Place;
+use host::{plugstack::matching, slurm::Files};
+use preflight_core::model::audit::{Script, Setting, Survey, change::Place};
+use wire::{conf::Conf, file::read_text};
 
 const LARGEST_TEXT: u64 = 1 << 20;
-const JOBSTATS: [&str; 4] =
-    ["/etc/slurm/prolog.d/gpustats_helper.sh", "/run/gpustat", "/usr/local/bin/jobstats", "/usr/bin/jobstats"];
+const JOBSTATS: [&str; 4] = [
+    "/etc/slurm/prolog.d/gpustats_helper.sh",
+    "/run/gpustat",
+    "/usr/local/bin/jobstats",
+    "/usr/bin/jobstats",
+];
 
 /// `node` is the name that slurm.conf has for this machine, if the admin gave it.
 pub fn survey(slurm_conf: &Path, node: Option<&str>) -> Result<Survey, String> {
@@ -30,8 +28,14 @@ pub fn survey(slurm_conf: &Path, node: Option<&str>) -> Result<Survey, String> {
         mpi_default: setting(&files.slurm, slurm_conf, "MpiDefault"),
         task_prolog: scripts(&files.slurm, "TaskProlog").pop(),
         controller_epilogs: scripts(&files.slurm, "EpilogSlurmctld"),
-        binary: std::env::current_exe().unwrap_or_else(|_| "gpu-preflight".into()).display().to_string(),
-        jobstats: JOBSTATS.iter().find(|path| Path::new(path).exists()).map(|path| (*path).to_owned()),
+        binary: std::env::current_exe()
+            .unwrap_or_else(|_| "gpu-preflight".into())
+            .display()
+            .to_string(),
+        jobstats: JOBSTATS
+            .iter()
+            .find(|path| Path::new(path).exists())
+            .map(|path| (*path).to_owned()),
         jobstats_has_store: Path::new("/usr/local/bin/store_jobstats.py").exists(),
         partitions: files
             .slurm
@@ -43,7 +47,9 @@ pub fn survey(slurm_conf: &Path, node: Option<&str>) -> Result<Survey, String> {
         ..Survey::default()
     };
     if let Err(gap) = gpus::add(&mut survey, &files, slurm_conf, node.is_some()) {
-        survey.gaps.push(format!("the GPUs were not compared with gres.conf: {gap}"));
+        survey
+            .gaps
+            .push(format!("the GPUs were not compared with gres.conf: {gap}"));
     }
     match plugstack::read(&files.slurm, slurm_conf) {
         Ok(stack) => survey.stack = Some(stack),
@@ -51,27 +57,42 @@ pub fn survey(slurm_conf: &Path, node: Option<&str>) -> Result<Survey, String> {
     }
     install::add(&mut survey, slurm_conf);
     if let Err(gap) = srun::add(&mut survey, slurm_conf) {
-        survey.gaps.push(format!("which MPI plugins load is unknown: {gap}"));
+        survey
+            .gaps
+            .push(format!("which MPI plugins load is unknown: {gap}"));
     }
     Ok(survey)
 }
 
 fn setting(conf: &Conf, path: &Path, key: &str) -> Setting {
-    let place = conf.line_of(key).map_or_else(|| Place::end_of(path.display()), Place::from);
-    Setting { value: conf.get(key).unwrap_or("").to_owned(), place }
+    let place = conf
+        .line_of(key)
+        .map_or_else(|| Place::end_of(path.display()), Place::from);
+    Setting {
+        value: conf.get(key).unwrap_or("").to_owned(),
+        place,
+    }
 }
 
 /// A key can be given several times, and can hold a pattern.
 fn scripts(slurm: &Conf, key: &str) -> Vec<Script> {
     let mut scripts = Vec::new();
-    for (line, pattern) in
-        slurm.0.iter().filter_map(|line| Some((line, line.get(key).filter(|path| !path.is_empty())?)))
+    for (line, pattern) in slurm
+        .0
+        .iter()
+        .filter_map(|line| Some((line, line.get(key).filter(|path| !path.is_empty())?)))
     {
         let mut paths = matching(pattern);
         paths.extend(paths.is_empty().then(|| pattern.to_owned()));
         for path in paths {
-            let text = read_text(Path::new(&path), LARGEST_TEXT).ok().filter(|text| !text.contains('\0'));
-            scripts.push(Script { lines: text.map(|text| lines(&path, &text)), named_at: line.into(), path });
+            let text = read_text(Path::new(&path), LARGEST_TEXT)
+                .ok()
+                .filter(|text| !text.contains('\0'));
+            scripts.push(Script {
+                lines: text.map(|text| lines(&path, &text)),
+                named_at: line.into(),
+                path,
+            });
         }
     }
     scripts
@@ -79,6 +100,10 @@ fn scripts(slurm: &Conf, key: &str) -> Vec<Script> {
 
 /// The lines that are neither blank nor comments.
 fn lines(path: &str, text: &str) -> Vec<Place> {
-    let all = text.lines().zip(1..).map(|(text, number)| Place::new(path, number, text));
-    all.filter(|place| !place.text.is_empty() && !place.text.starts_with('#')).collect()
+    let all = text
+        .lines()
+        .zip(1..)
+        .map(|(text, number)| Place::new(path, number, text));
+    all.filter(|place| !place.text.is_empty() && !place.text.starts_with('#'))
+        .collect()
 }

@@ -12,7 +12,10 @@ const USERS_TAG: &str = "gpu-preflight-user";
 /// Quotes inside a record's text are escaped, so this occurs only at its start.
 const START: &str = "{\"schema\":";
 
-#[expect(clippy::large_enum_variant, reason = "nearly every item is a record, and none is stored")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every item is a record, and none is stored"
+)]
 pub enum Item<'a> {
     Record(Entry<'a>),
     /// A line of ours that is not meant as a record.
@@ -54,7 +57,9 @@ pub fn read(line: &[u8], take: &mut dyn FnMut(Item)) {
 }
 
 fn trimmed(text: &str) -> &str {
-    text.trim_matches(|edge: char| edge.is_whitespace() || matches!(edge, '\0' | '\u{feff}' | '\u{1a}'))
+    text.trim_matches(|edge: char| {
+        edge.is_whitespace() || matches!(edge, '\0' | '\u{feff}' | '\u{1a}')
+    })
 }
 
 /// The program and the message of a line from syslog or the journal.
@@ -63,10 +68,21 @@ fn tagged(line: &str) -> Option<(&str, &str)> {
         // RFC 5424: version, time, host, program, pid, message id, structured data.
         let mut fields = line.splitn(7, ' ');
         let (program, rest) = (fields.nth(3)?, fields.nth(2)?);
-        return Some((program, trimmed(rest.strip_prefix('-').or_else(|| Some(rest.split_once("] ")?.1))?)));
+        return Some((
+            program,
+            trimmed(
+                rest.strip_prefix('-')
+                    .or_else(|| Some(rest.split_once("] ")?.1))?,
+            ),
+        ));
     }
-    let (header, message) = line.split_once(": ").filter(|(header, _)| !header.contains('"'))?;
-    Some((header.rsplit([' ', '>']).next()?.split('[').next()?, trimmed(message)))
+    let (header, message) = line
+        .split_once(": ")
+        .filter(|(header, _)| !header.contains('"'))?;
+    Some((
+        header.rsplit([' ', '>']).next()?.split('[').next()?,
+        trimmed(message),
+    ))
 }
 
 fn json(text: &str, take: &mut dyn FnMut(Item)) {
@@ -75,7 +91,9 @@ fn json(text: &str, take: &mut dyn FnMut(Item)) {
     }
     match serde_json::from_str::<Value>(text) {
         Ok(fields) if fields["SYSLOG_IDENTIFIER"] == TAG => journal(&fields, take),
-        Ok(fields) if fields.get("findings").is_none() && !text.starts_with(START) => take(Item::Other),
+        Ok(fields) if fields.get("findings").is_none() && !text.starts_with(START) => {
+            take(Item::Other)
+        }
         Ok(_) => take(Item::Damaged),
         Err(_) => joined(text, take),
     }
@@ -97,8 +115,14 @@ fn joined(text: &str, take: &mut dyn FnMut(Item)) {
 /// One line of `journalctl -o json`, which also tells who sent it.
 fn journal(fields: &Value, take: &mut dyn FnMut(Item)) {
     // Without --all, a long message is null.
-    let Some(message) = fields["MESSAGE"].as_str() else { return take(Item::Damaged) };
-    ours(message, fields["_UID"].as_str().is_none_or(|uid| uid == "0"), take);
+    let Some(message) = fields["MESSAGE"].as_str() else {
+        return take(Item::Damaged);
+    };
+    ours(
+        message,
+        fields["_UID"].as_str().is_none_or(|uid| uid == "0"),
+        take,
+    );
 }
 
 /// A message under our tag.

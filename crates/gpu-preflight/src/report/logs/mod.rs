@@ -24,7 +24,11 @@ pub const STDIN: &str = "-";
 pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
     let mut files = Vec::new();
     for path in paths {
-        if path != STDIN && fs::metadata(path).map_err(|error| named(path, &error))?.is_dir() {
+        if path != STDIN
+            && fs::metadata(path)
+                .map_err(|error| named(path, &error))?
+                .is_dir()
+        {
             walk(path, &mut files)?;
         } else {
             files.push(path.clone());
@@ -35,7 +39,8 @@ pub fn files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, String> {
 
 /// A link to a folder is not followed, since it may lead in a circle.
 fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> Result<(), String> {
-    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let entries =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = entries.map_err(|error| named(folder, &error))?;
     paths.sort();
     for path in paths {
@@ -56,22 +61,33 @@ struct Counted<'a>(Box<dyn Read>, &'a Cell<u64>);
 
 impl Read for Counted<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| self.1.set(self.1.get() + *count as u64))
+        self.0
+            .read(buffer)
+            .inspect(|count| self.1.set(self.1.get() + *count as u64))
     }
 }
 
-/// Gives `take` each record and plain line of ours, and now and then gives `tick` the bytes read so far.
-/// A file that fails keeps what was read of it, and does not stop the others.
+/// Gives `take` each record and plain line of ours, and now and then gives `tick` the bytes read so
+/// far. A file that fails keeps what was read of it, and does not stop the others.
 pub fn read(files: &[PathBuf], mut take: impl FnMut(Item), mut tick: impl FnMut(u64)) -> Input {
     let (mut input, bytes) = (Input::default(), Cell::new(0));
     let mut line = Vec::new();
     for path in files {
         let mut read_file = || -> io::Result<()> {
-            let source: Box<dyn Read> = if path == STDIN { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-            let mut text = BufReader::with_capacity(128 << 10, decode::text(Counted(source, &bytes))?);
+            let source: Box<dyn Read> = if path == STDIN {
+                Box::new(io::stdin())
+            } else {
+                Box::new(File::open(path)?)
+            };
+            let mut text =
+                BufReader::with_capacity(128 << 10, decode::text(Counted(source, &bytes))?);
             for number in 1_u64.. {
                 line.clear();
-                match text.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64 {
+                match text
+                    .by_ref()
+                    .take(LONGEST_LINE)
+                    .read_until(b'\n', &mut line)? as u64
+                {
                     0 => break,
                     LONGEST_LINE if !line.ends_with(b"\n") => drop(text.skip_until(b'\n')?),
                     _ => {}
@@ -79,9 +95,9 @@ pub fn read(files: &[PathBuf], mut take: impl FnMut(Item), mut tick: impl FnMut(
                 line::read(&line, &mut |item| match item {
                     Item::Damaged => {
                         input.damaged += 1;
-                        input
-                            .first_damaged
-                            .get_or_insert_with(|| printable(&format!("{}:{number}", path.display()), 500));
+                        input.first_damaged.get_or_insert_with(|| {
+                            printable(&format!("{}:{number}", path.display()), 500)
+                        });
                     }
                     Item::Other => input.other_lines += 1,
                     item => {

@@ -18,13 +18,26 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(total: Option<u64>) -> Self {
-        Self { total, due: io::stderr().is_terminal().then(|| Instant::now() + INTERVAL), is_shown: false }
+        Self {
+            total,
+            due: io::stderr()
+                .is_terminal()
+                .then(|| Instant::now() + INTERVAL),
+            is_shown: false,
+        }
     }
 
     pub fn at(&mut self, bytes: u64) {
         if self.due.is_some_and(|due| Instant::now() >= due) {
-            let share = self.total.map(|total| format!(" ({}%)", (bytes * 100 / total.max(1)).min(100)));
-            let _ = write!(io::stderr(), "{CLEAR}read {} MB{}", bytes / 1_000_000, share.unwrap_or_default());
+            let share = self
+                .total
+                .map(|total| format!(" ({}%)", (bytes * 100 / total.max(1)).min(100)));
+            let _ = write!(
+                io::stderr(),
+                "{CLEAR}read {} MB{}",
+                bytes / 1_000_000,
+                share.unwrap_or_default()
+            );
             (self.due, self.is_shown) = (Some(Instant::now() + INTERVAL), true);
         }
     }

@@ -1,10 +1,8 @@
 //! The sentences and tables that the terminal and the page share.
 
 use preflight_core::model::record::Verdict;
-use crate::report::totals::summary::Count;
-use crate::report::totals::summary::Event;
-use crate::report::totals::summary::Story;
-use crate::report::totals::summary::Summary;
+
+use crate::report::totals::summary::{Count, Event, Story, Summary};
 
 pub struct Table {
     pub title: &'static str,
@@ -16,7 +14,9 @@ pub struct Table {
 impl Table {
     /// Each heading, and whether its column holds numbers.
     pub fn columns(&self) -> impl Iterator<Item = (&'static str, bool)> {
-        self.headings.iter().map(|heading| (heading.trim_start_matches('#'), heading.starts_with('#')))
+        self.headings
+            .iter()
+            .map(|heading| (heading.trim_start_matches('#'), heading.starts_with('#')))
     }
 }
 
@@ -40,7 +40,12 @@ pub fn headline(summary: &Summary) -> String {
         (0, _) => "No records match.".to_owned(),
         (_, 0) => "No GPU job left a record.".to_owned(),
         (_, total) => {
-            format!("{} of {} had a fault ({}).", jobs.faulty, counted(total, "GPU job"), share(jobs.faulty, total))
+            format!(
+                "{} of {} had a fault ({}).",
+                jobs.faulty,
+                counted(total, "GPU job"),
+                share(jobs.faulty, total)
+            )
         }
     }
 }
@@ -49,12 +54,23 @@ pub fn details(summary: &Summary) -> Vec<String> {
     let (jobs, others) = (summary.gpu_jobs, summary.other_jobs.faulty);
     let lines = [
         (jobs.faulty > 0).then(|| {
-            format!("{} with an error, {} with a warning, {} wholly repaired.", jobs.error, jobs.warning, jobs.repaired)
+            format!(
+                "{} with an error, {} with a warning, {} wholly repaired.",
+                jobs.error, jobs.warning, jobs.repaired
+            )
         }),
-        (jobs.unknown > 0)
-            .then(|| format!("{} without a fault could not be fully checked.", counted(jobs.unknown, "GPU job"))),
+        (jobs.unknown > 0).then(|| {
+            format!(
+                "{} without a fault could not be fully checked.",
+                counted(jobs.unknown, "GPU job")
+            )
+        }),
         (others > 0).then(|| format!("{} without GPUs had a fault.", counted(others, "job"))),
-        summary.first.as_ref().zip(summary.last.as_ref()).map(|(first, last)| format!("From {first} to {last}.")),
+        summary
+            .first
+            .as_ref()
+            .zip(summary.last.as_ref())
+            .map(|(first, last)| format!("From {first} to {last}.")),
         (!summary.filters.is_empty()).then(|| format!("Only {}.", summary.filters.join(" "))),
     ];
     lines.into_iter().flatten().collect()
@@ -63,12 +79,26 @@ pub fn details(summary: &Summary) -> Vec<String> {
 /// What was read, and what was not.
 pub fn footer(summary: &Summary) -> Vec<String> {
     let input = &summary.input;
-    let mut lines =
-        vec![format!("{} from {}.", counted(input.records, "record"), counted(summary.nodes.len() as u64, "node"))];
+    let mut lines = vec![format!(
+        "{} from {}.",
+        counted(input.records, "record"),
+        counted(summary.nodes.len() as u64, "node")
+    )];
     let skipped = [
         (input.duplicates, "duplicate", String::new()),
-        (input.damaged, "damaged line", format!(" (first at {})", input.first_damaged.as_deref().unwrap_or(""))),
-        (input.plain_lines, "plain line", " of gpu-preflight's".to_owned()),
+        (
+            input.damaged,
+            "damaged line",
+            format!(
+                " (first at {})",
+                input.first_damaged.as_deref().unwrap_or("")
+            ),
+        ),
+        (
+            input.plain_lines,
+            "plain line",
+            " of gpu-preflight's".to_owned(),
+        ),
         (input.other_lines, "other line", String::new()),
     ];
     let skipped: Vec<String> = skipped
@@ -77,12 +107,21 @@ pub fn footer(summary: &Summary) -> Vec<String> {
         .map(|(count, noun, rest)| counted(*count, noun) + rest)
         .collect();
     lines.extend((!skipped.is_empty()).then(|| format!("Skipped {}.", skipped.join(", "))));
-    lines.extend(input.unread.iter().map(|cause| format!("Not read to its end: {cause}")));
+    lines.extend(
+        input
+            .unread
+            .iter()
+            .map(|cause| format!("Not read to its end: {cause}")),
+    );
     lines
 }
 
 fn leading(counts: &[Count]) -> String {
-    let mut names: Vec<String> = counts.iter().take(2).map(|count| format!("{} {}", count.code, count.count)).collect();
+    let mut names: Vec<String> = counts
+        .iter()
+        .take(2)
+        .map(|count| format!("{} {}", count.code, count.count))
+        .collect();
     names.extend((counts.len() > 2).then(|| format!("{} more", counts.len() - 2)));
     names.join(", ")
 }
@@ -93,31 +132,90 @@ macro_rules! row {
 
 /// Those that have rows.
 pub fn all(summary: &Summary) -> Vec<Table> {
-    let faults = summary.faults.iter().map(|f| row![f.code, f.jobs, f.repaired, f.node_checks, f.nodes, f.users]);
-    let unhealthy = summary.nodes.iter().filter(|node| node.root_faults > 0).map(|node| {
-        row![node.name, node.root_faults, node.last_root_fault.as_deref().unwrap_or(""), leading(&node.found_by_root)]
-    });
-    let mut nodes: Vec<_> = summary.nodes.iter().filter(|node| !node.found_by_tasks.is_empty()).collect();
-    nodes.sort_by_key(|node| std::cmp::Reverse(node.faulty_jobs));
-    let nodes = nodes
+    let faults = summary
+        .faults
         .iter()
-        .map(|n| row![n.name, n.faulty_jobs, n.jobs, share(n.faulty_jobs, n.jobs), leading(&n.found_by_tasks)]);
+        .map(|f| row![f.code, f.jobs, f.repaired, f.node_checks, f.nodes, f.users]);
+    let unhealthy = summary
+        .nodes
+        .iter()
+        .filter(|node| node.root_faults > 0)
+        .map(|node| {
+            row![
+                node.name,
+                node.root_faults,
+                node.last_root_fault.as_deref().unwrap_or(""),
+                leading(&node.found_by_root)
+            ]
+        });
+    let mut nodes: Vec<_> = summary
+        .nodes
+        .iter()
+        .filter(|node| !node.found_by_tasks.is_empty())
+        .collect();
+    nodes.sort_by_key(|node| std::cmp::Reverse(node.faulty_jobs));
+    let nodes = nodes.iter().map(|n| {
+        row![
+            n.name,
+            n.faulty_jobs,
+            n.jobs,
+            share(n.faulty_jobs, n.jobs),
+            leading(&n.found_by_tasks)
+        ]
+    });
     let users = summary.users.iter().filter(|user| user.faulty_jobs > 0);
-    let users = users.map(|u| row![u.name, u.faulty_jobs, u.jobs, share(u.faulty_jobs, u.jobs), leading(&u.faults)]);
-    let repairs = summary.repairs.iter().map(|repair| row![repair.code, repair.jobs]);
-    let table = |title, headings, rows| Table { title, headings, rows };
+    let users = users.map(|u| {
+        row![
+            u.name,
+            u.faulty_jobs,
+            u.jobs,
+            share(u.faulty_jobs, u.jobs),
+            leading(&u.faults)
+        ]
+    });
+    let repairs = summary
+        .repairs
+        .iter()
+        .map(|repair| row![repair.code, repair.jobs]);
+    let table = |title, headings, rows| Table {
+        title,
+        headings,
+        rows,
+    };
     let tables = [
-        table("Faults", &["Finding", "#Jobs", "#Repaired", "#Node checks", "#Nodes", "#Users"], faults.collect()),
-        table("Nodes on which root found faults", &["Node", "#Times", "Last", "Findings"], unhealthy.collect()),
+        table(
+            "Faults",
+            &[
+                "Finding",
+                "#Jobs",
+                "#Repaired",
+                "#Node checks",
+                "#Nodes",
+                "#Users",
+            ],
+            faults.collect(),
+        ),
+        table(
+            "Nodes on which root found faults",
+            &["Node", "#Times", "Last", "Findings"],
+            unhealthy.collect(),
+        ),
         table(
             "Nodes on which tasks reported faults",
             &["Node", "#Faulty", "#Jobs", "#Share", "Reported"],
             nodes.collect(),
         ),
-        table("Users", &["User", "#Faulty", "#Jobs", "#Share", "Findings"], users.collect()),
+        table(
+            "Users",
+            &["User", "#Faulty", "#Jobs", "#Share", "Findings"],
+            users.collect(),
+        ),
         table("Repairs", &["Finding", "#Jobs"], repairs.collect()),
     ];
-    tables.into_iter().filter(|table| !table.rows.is_empty()).collect()
+    tables
+        .into_iter()
+        .filter(|table| !table.rows.is_empty())
+        .collect()
 }
 
 /// A job's history, as lines that are indented under their record.
@@ -146,8 +244,25 @@ pub fn story(story: &Story) -> Vec<String> {
 }
 
 fn heading(event: &Event) -> String {
-    let job = event.array_task.clone().unwrap_or_else(|| event.job.to_string());
-    let step = event.step.as_ref().map(|step| format!(".{step}")).unwrap_or_default();
-    let Event { time, node, user, stage, verdict, .. } = event;
-    format!("{time} {job}{step} on {node}: {verdict} ({stage}, {user}, {})", counted(event.gpus as u64, "GPU"))
+    let job = event
+        .array_task
+        .clone()
+        .unwrap_or_else(|| event.job.to_string());
+    let step = event
+        .step
+        .as_ref()
+        .map(|step| format!(".{step}"))
+        .unwrap_or_default();
+    let Event {
+        time,
+        node,
+        user,
+        stage,
+        verdict,
+        ..
+    } = event;
+    format!(
+        "{time} {job}{step} on {node}: {verdict} ({stage}, {user}, {})",
+        counted(event.gpus as u64, "GPU")
+    )
 }

@@ -5,10 +5,8 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
+use preflight_core::{code::Code, model::record::Verdict};
 use serde::{Deserialize, de::IgnoredAny};
-use preflight_core::code::Code;
-
-use preflight_core::model::record::Verdict;
 
 pub const DAY: u32 = 24 * 3600;
 
@@ -73,7 +71,8 @@ impl Entry<'_> {
 }
 
 impl Found<'_> {
-    /// The verdict that it would give by itself. A severity that this version does not know is a warning.
+    /// The verdict that it would give by itself. A severity that this version does not know is a
+    /// warning.
     pub fn verdict(&self) -> Verdict {
         match text(&self.severity) {
             "note" | "off" => Verdict::Ok,
@@ -98,12 +97,23 @@ pub fn parse_time(time: &str) -> Option<u32> {
     let (local, offset) = match time.split_at_checked(time.len().saturating_sub(6)) {
         Some((local, zone)) if zone.starts_with(['+', '-']) => {
             let (hours, minutes) = zone[1..].split_once(':')?;
-            let offset = i64::from(hours.parse::<u8>().ok()?) * 3600 + i64::from(minutes.parse::<u8>().ok()?) * 60;
-            (local, if zone.starts_with('-') { -offset } else { offset })
+            let offset = i64::from(hours.parse::<u8>().ok()?) * 3600
+                + i64::from(minutes.parse::<u8>().ok()?) * 60;
+            (
+                local,
+                if zone.starts_with('-') {
+                    -offset
+                } else {
+                    offset
+                },
+            )
         }
         _ => (time, 0),
     };
-    let local = humantime::parse_rfc3339_weak(local).ok()?.duration_since(UNIX_EPOCH).ok()?;
+    let local = humantime::parse_rfc3339_weak(local)
+        .ok()?
+        .duration_since(UNIX_EPOCH)
+        .ok()?;
     (local.as_secs() as i64 - offset).try_into().ok()
 }
 
@@ -121,11 +131,17 @@ mod tests {
 
     #[test]
     fn offsets_and_fractions_give_the_same_second() {
-        for time in
-            ["1970-01-02T00:00:00Z", "1970-01-02 00:00:00.5", "1970-01-02T05:30:00+05:30", "1970-01-01T23:00:00-01:00"]
-        {
+        for time in [
+            "1970-01-02T00:00:00Z",
+            "1970-01-02 00:00:00.5",
+            "1970-01-02T05:30:00+05:30",
+            "1970-01-01T23:00:00-01:00",
+        ] {
             assert_eq!(parse_time(time), Some(DAY), "{time}");
         }
-        assert_eq!(["", "1970-01-02", "ééééééé", "9999-01-01T00:00:00Z"].map(parse_time), [None; 4]);
+        assert_eq!(
+            ["", "1970-01-02", "ééééééé", "9999-01-01T00:00:00Z"].map(parse_time),
+            [None; 4]
+        );
     }
 }

@@ -8,14 +8,10 @@ use std::{
 
 use wire::text::printable;
 
-use super::entry::Entry;
-use super::entry::Found;
-use super::entry::Text;
-use super::entry::text;
-use super::entry::timestamp;
-use super::summary::Event;
-use super::summary::Story;
-use super::summary::Told;
+use super::{
+    entry::{Entry, Found, Text, text, timestamp},
+    summary::{Event, Story, Told},
+};
 
 /// A job or a whole array, or one task of an array.
 #[derive(Clone, Copy, Debug)]
@@ -28,16 +24,28 @@ impl FromStr for JobId {
     type Err = String;
 
     fn from_str(id: &str) -> Result<Self, String> {
-        let number =
-            |text: &str| text.parse().map_err(|_| "give a job as 1234, or an array's task as 1234_5".to_owned());
-        let (job, task) = id.split_once('_').map_or((id, None), |(job, task)| (job, Some(task)));
-        Ok(Self { job: number(job)?, task: task.map(number).transpose()? })
+        let number = |text: &str| {
+            text.parse()
+                .map_err(|_| "give a job as 1234, or an array's task as 1234_5".to_owned())
+        };
+        let (job, task) = id
+            .split_once('_')
+            .map_or((id, None), |(job, task)| (job, Some(task)));
+        Ok(Self {
+            job: number(job)?,
+            task: task.map(number).transpose()?,
+        })
     }
 }
 
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}", self.job, self.task.map(|task| format!("_{task}")).unwrap_or_default())
+        write!(
+            f,
+            "{}{}",
+            self.job,
+            self.task.map(|task| format!("_{task}")).unwrap_or_default()
+        )
     }
 }
 
@@ -51,10 +59,16 @@ pub struct History {
 
 impl History {
     pub(super) fn new(wanted: JobId) -> Self {
-        Self { wanted, members: HashSet::new(), events: BTreeSet::new(), remarks: BTreeSet::new() }
+        Self {
+            wanted,
+            members: HashSet::new(),
+            events: BTreeSet::new(),
+            remarks: BTreeSet::new(),
+        }
     }
 
-    /// Whether `entry` is the job's, or may turn out to be: the prolog's records do not name their array.
+    /// Whether `entry` is the job's, or may turn out to be: the prolog's records do not name their
+    /// array.
     pub(super) fn offer(&mut self, entry: &Entry, cluster: u32) -> bool {
         let Some(job) = entry.job else { return false };
         let in_array = entry.array_job == Some(self.wanted.job);
@@ -75,8 +89,9 @@ impl History {
 
     /// Takes one of our plain lines, which may say why the job has no record.
     pub fn remark(&mut self, line: &str) {
-        let job =
-            line.strip_prefix("check-incomplete: job ").and_then(|rest| rest.split([' ', ':']).next()?.parse().ok());
+        let job = line
+            .strip_prefix("check-incomplete: job ")
+            .and_then(|rest| rest.split([' ', ':']).next()?.parse().ok());
         if let Some(job) = job.filter(|job| *job >= self.wanted.job) {
             self.remarks.insert((job, printable(line, 1000)));
         }
@@ -89,11 +104,19 @@ impl History {
     pub(super) fn finish(self) -> Story {
         let mut jobs: HashSet<u32> = self.members.iter().map(|(_, job)| *job).collect();
         jobs.extend(self.wanted.task.is_none().then_some(self.wanted.job));
-        let events = self.events.into_iter().filter(|(event, cluster)| self.members.contains(&(*cluster, event.job)));
+        let events = self
+            .events
+            .into_iter()
+            .filter(|(event, cluster)| self.members.contains(&(*cluster, event.job)));
         Story {
             id: self.wanted.to_string(),
             events: events.map(|(event, _)| event).collect(),
-            remarks: self.remarks.into_iter().filter(|(job, _)| jobs.contains(job)).map(|(_, line)| line).collect(),
+            remarks: self
+                .remarks
+                .into_iter()
+                .filter(|(job, _)| jobs.contains(job))
+                .map(|(_, line)| line)
+                .collect(),
         }
     }
 }
@@ -110,14 +133,22 @@ fn event(entry: &Entry, job: u32) -> Event {
     Event {
         time: timestamp(entry.time),
         job,
-        array_task: entry.array_job.zip(entry.array_task).map(|(array, task)| format!("{array}_{task}")),
+        array_task: entry
+            .array_job
+            .zip(entry.array_task)
+            .map(|(array, task)| format!("{array}_{task}")),
         node: printable(&entry.node.0, 100),
         stage: clean(&entry.stage),
         step: entry.step.is_some().then(|| clean(&entry.step)),
         user: printable(&entry.who(), 100),
         source: clean(&entry.source),
         gpus: entry.gpus.len(),
-        verdict: entry.findings.iter().map(Found::verdict).max().unwrap_or_default(),
+        verdict: entry
+            .findings
+            .iter()
+            .map(Found::verdict)
+            .max()
+            .unwrap_or_default(),
         findings: entry.findings.iter().map(told).collect(),
     }
 }

@@ -1,4 +1,5 @@
-//! What is kept of each record while the logs stream by: 32 bytes, with each distinct name stored once.
+//! What is kept of each record while the logs stream by: 32 bytes, with each distinct name stored
+//! once.
 
 use std::{
     borrow::Borrow,
@@ -6,15 +7,15 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
+use preflight_core::model::record::Verdict;
 use wire::text::printable;
 
-pub use super::history::History;
-pub use super::history::JobId;
-use super::entry::Entry;
-use super::summary::Input;
-use super::summary::Summary;
-use super::tally;
-use preflight_core::model::record::Verdict;
+pub use super::history::{History, JobId};
+use super::{
+    entry::Entry,
+    summary::{Input, Summary},
+    tally,
+};
 
 const LONGEST_NAME: usize = 100;
 
@@ -103,7 +104,10 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(job: Option<JobId>) -> Self {
-        Self { history: job.map(History::new), ..Self::default() }
+        Self {
+            history: job.map(History::new),
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, entry: &Entry) {
@@ -112,7 +116,11 @@ impl Ledger {
             verdict: found.verdict(),
             applied: found.applied,
         });
-        let outcome = Outcome { by_root: entry.by_root(), has_gpus: entry.has_gpus(), marks: marks.collect() };
+        let outcome = Outcome {
+            by_root: entry.by_root(),
+            has_gpus: entry.has_gpus(),
+            marks: marks.collect(),
+        };
         let mut hasher = DefaultHasher::new();
         (&entry.step, &entry.stage, &entry.findings).hash(&mut hasher);
         let row = Row {
@@ -125,17 +133,25 @@ impl Ledger {
             outcome: self.outcomes.number(&outcome),
             fingerprint: hasher.finish() as u32,
         };
-        if self.history.as_mut().is_none_or(|history| history.offer(entry, row.cluster)) {
+        if self
+            .history
+            .as_mut()
+            .is_none_or(|history| history.offer(entry, row.cluster))
+        {
             self.rows.push(row);
         }
     }
 
     fn user_of(&mut self, entry: &Entry) -> u32 {
-        let Some(uid) = entry.uid else { return self.users.number(&*entry.who()) };
+        let Some(uid) = entry.uid else {
+            return self.users.number(&*entry.who());
+        };
         let known = self.users_by_uid.get(&uid).copied();
         let number = match (known, &entry.user) {
             (Some(number), None) => number,
-            (Some(number), Some(name)) if self.users.values[number as usize].starts_with("uid ") => {
+            (Some(number), Some(name))
+                if self.users.values[number as usize].starts_with("uid ") =>
+            {
                 self.users.rename(number, &name.0);
                 number
             }
@@ -150,22 +166,43 @@ impl Ledger {
             self.rows.retain(|row| history.holds(row.cluster, row.job));
         }
         // A record may lack its cluster's name. That leaves no doubt while there is only one.
-        let has_several_clusters = self.clusters.values.iter().filter(|name| !name.is_empty()).count() > 1;
+        let has_several_clusters = self
+            .clusters
+            .values
+            .iter()
+            .filter(|name| !name.is_empty())
+            .count()
+            > 1;
         if !has_several_clusters {
             self.rows.iter_mut().for_each(|row| row.cluster = 0);
         }
         // The prolog is not told a job's array, which the job's other records name.
-        self.rows.sort_unstable_by_key(|row| (row.cluster, row.job, row.user));
-        for rows in self.rows.chunk_by_mut(|a, b| (a.cluster, a.job, a.user) == (b.cluster, b.job, b.user)) {
-            if let Some(array) = rows.iter().find(|row| row.unit != row.job).map(|row| row.unit) {
+        self.rows
+            .sort_unstable_by_key(|row| (row.cluster, row.job, row.user));
+        for rows in self
+            .rows
+            .chunk_by_mut(|a, b| (a.cluster, a.job, a.user) == (b.cluster, b.job, b.user))
+        {
+            if let Some(array) = rows
+                .iter()
+                .find(|row| row.unit != row.job)
+                .map(|row| row.unit)
+            {
                 rows.iter_mut().for_each(|row| row.unit = array);
             }
         }
         self.rows.sort_unstable();
         let with_repeats = self.rows.len();
         self.rows.dedup();
-        (input.records, input.duplicates) = (self.rows.len() as u64, (with_repeats - self.rows.len()) as u64);
+        (input.records, input.duplicates) = (
+            self.rows.len() as u64,
+            (with_repeats - self.rows.len()) as u64,
+        );
         let summary = tally::add_up(&self, has_several_clusters);
-        Summary { input, job: self.history.map(History::finish), ..summary }
+        Summary {
+            input,
+            job: self.history.map(History::finish),
+            ..summary
+        }
     }
 }

@@ -1,9 +1,9 @@
 //! What the records add up to. This is `report --json`, and its text is already printable.
 
+use preflight_core::model::record::Verdict;
 use serde::Serialize;
 
 use super::entry::is_fault;
-use preflight_core::model::record::Verdict;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {

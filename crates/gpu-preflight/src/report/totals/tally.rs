@@ -5,23 +5,13 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
 };
 
-use super::entry::DAY;
-use super::entry::date;
-use super::entry::is_fault;
-use super::entry::timestamp;
-use super::ledger::Ledger;
-use super::ledger::Outcome;
-use super::ledger::Row;
-use super::summary::Count;
-use super::summary::Day;
-use super::summary::Fault;
-use super::summary::Jobs;
-use super::summary::Node;
-use super::summary::Repair;
-use super::summary::Summary;
-use super::summary::User;
-use preflight_core::model::record::SCHEMA;
-use preflight_core::model::record::Verdict;
+use preflight_core::model::record::{SCHEMA, Verdict};
+
+use super::{
+    entry::{DAY, date, is_fault, timestamp},
+    ledger::{Ledger, Outcome, Row},
+    summary::{Count, Day, Fault, Jobs, Node, Repair, Summary, User},
+};
 
 type ByCode = BTreeMap<u32, u64>;
 
@@ -47,17 +37,28 @@ struct Tally {
 pub fn add_up(ledger: &Ledger, name_clusters: bool) -> Summary {
     let outcomes = &ledger.outcomes.values;
     let mut tally = Tally::default();
-    for rows in ledger.rows.chunk_by(|a, b| a.job != 0 && (a.cluster, a.unit, a.user) == (b.cluster, b.unit, b.user)) {
+    for rows in ledger
+        .rows
+        .chunk_by(|a, b| a.job != 0 && (a.cluster, a.unit, a.user) == (b.cluster, b.unit, b.user))
+    {
         tally.add(rows, outcomes);
-        rows.chunk_by(|a, b| a.node == b.node).for_each(|rows| tally.add_to_node(rows, outcomes));
+        rows.chunk_by(|a, b| a.node == b.node)
+            .for_each(|rows| tally.add_to_node(rows, outcomes));
     }
     let times = || ledger.rows.iter().map(|row| row.time);
     let (first, last) = (times().min().map(timestamp), times().max().map(timestamp));
-    Summary { schema: SCHEMA, first, last, ..tally.named(ledger, name_clusters) }
+    Summary {
+        schema: SCHEMA,
+        first,
+        last,
+        ..tally.named(ledger, name_clusters)
+    }
 }
 
 fn count(counts: &mut ByCode, codes: impl IntoIterator<Item = u32>) {
-    codes.into_iter().for_each(|code| *counts.entry(code).or_default() += 1);
+    codes
+        .into_iter()
+        .for_each(|code| *counts.entry(code).or_default() += 1);
 }
 
 impl Tally {
@@ -67,25 +68,41 @@ impl Tally {
         let marks = || outcomes().flat_map(|outcome| &outcome.marks);
         let mut worst: BTreeMap<u32, Verdict> = BTreeMap::new();
         for mark in marks().filter(|mark| is_fault(mark.verdict)) {
-            worst.entry(mark.code).and_modify(|worst| *worst = mark.verdict.max(*worst)).or_insert(mark.verdict);
+            worst
+                .entry(mark.code)
+                .and_modify(|worst| *worst = mark.verdict.max(*worst))
+                .or_insert(mark.verdict);
         }
         let is_job = rows[0].job != 0;
         for (code, verdict) in &worst {
             let fault = self.faults.entry(*code).or_default();
-            *(if is_job { &mut fault.jobs } else { &mut fault.node_checks }) += 1;
+            *(if is_job {
+                &mut fault.jobs
+            } else {
+                &mut fault.node_checks
+            }) += 1;
             fault.repaired += u64::from(is_job && *verdict == Verdict::Repaired);
         }
         if !is_job {
             return;
         }
         let verdict = marks().map(|mark| mark.verdict).max().unwrap_or_default();
-        count(&mut self.repairs, marks().filter(|mark| mark.applied).map(|mark| mark.code).collect::<BTreeSet<_>>());
+        count(
+            &mut self.repairs,
+            marks()
+                .filter(|mark| mark.applied)
+                .map(|mark| mark.code)
+                .collect::<BTreeSet<_>>(),
+        );
         let (jobs, faults) = self.users.entry(rows[0].user).or_default();
         jobs.add(verdict);
         count(faults, worst.into_keys());
         if outcomes().any(|outcome| outcome.has_gpus) {
             self.summary.gpu_jobs.add(verdict);
-            self.days.entry(rows.iter().map(|row| row.time / DAY).min().unwrap_or(0)).or_default().add(verdict);
+            self.days
+                .entry(rows.iter().map(|row| row.time / DAY).min().unwrap_or(0))
+                .or_default()
+                .add(verdict);
         } else {
             self.summary.other_jobs.add(verdict);
         }
@@ -93,7 +110,10 @@ impl Tally {
 
     /// `rows` are those of them that are from one node.
     fn add_to_node(&mut self, rows: &[Row], outcomes: &[Outcome]) {
-        let node = self.nodes.entry((rows[0].cluster, rows[0].node)).or_default();
+        let node = self
+            .nodes
+            .entry((rows[0].cluster, rows[0].node))
+            .or_default();
         let (mut by_root, mut by_tasks) = (BTreeSet::new(), BTreeSet::new());
         for row in rows {
             let outcome = &outcomes[row.outcome as usize];
@@ -119,23 +139,38 @@ impl Tally {
     /// With names for the numbers, and the worst first in each list.
     fn named(self, ledger: &Ledger, name_clusters: bool) -> Summary {
         let counts = |counts: &ByCode| {
-            let mut counts: Vec<Count> =
-                counts.iter().map(|(code, count)| Count { code: ledger.codes.name(*code), count: *count }).collect();
+            let mut counts: Vec<Count> = counts
+                .iter()
+                .map(|(code, count)| Count {
+                    code: ledger.codes.name(*code),
+                    count: *count,
+                })
+                .collect();
             counts.sort_by_cached_key(|count| (Reverse(count.count), count.code.clone()));
             counts
         };
         let mut summary = self.summary;
         for (code, fault) in self.faults {
-            let is_on = |node: &&OnNode| node.by_root.contains_key(&code) || node.by_tasks.contains_key(&code);
+            let is_on = |node: &&OnNode| {
+                node.by_root.contains_key(&code) || node.by_tasks.contains_key(&code)
+            };
             summary.faults.push(Fault {
                 code: ledger.codes.name(code),
                 nodes: self.nodes.values().filter(is_on).count() as u64,
-                users: self.users.values().filter(|(_, faults)| faults.contains_key(&code)).count() as u64,
+                users: self
+                    .users
+                    .values()
+                    .filter(|(_, faults)| faults.contains_key(&code))
+                    .count() as u64,
                 ..fault
             });
         }
         for ((cluster, name), node) in self.nodes {
-            let cluster = if name_clusters { ledger.clusters.name(cluster) + "/" } else { String::new() };
+            let cluster = if name_clusters {
+                ledger.clusters.name(cluster) + "/"
+            } else {
+                String::new()
+            };
             summary.nodes.push(Node {
                 name: cluster + &ledger.nodes.name(name),
                 last_root_fault: node.last_root_fault.map(timestamp),
@@ -146,14 +181,38 @@ impl Tally {
         }
         for (name, (jobs, faults)) in self.users {
             let (name, faults) = (ledger.users.name(name), counts(&faults));
-            summary.users.push(User { name, jobs: jobs.total, faulty_jobs: jobs.faulty, faults });
+            summary.users.push(User {
+                name,
+                jobs: jobs.total,
+                faulty_jobs: jobs.faulty,
+                faults,
+            });
         }
-        summary.repairs =
-            counts(&self.repairs).into_iter().map(|Count { code, count }| Repair { code, jobs: count }).collect();
-        summary.days = self.days.into_iter().map(|(number, jobs)| Day { date: date(number), number, jobs }).collect();
-        summary.faults.sort_by_cached_key(|fault| (Reverse((fault.jobs, fault.node_checks)), fault.code.clone()));
-        summary.nodes.sort_by_cached_key(|node| (Reverse((node.root_faults, node.faulty_jobs)), node.name.clone()));
-        summary.users.sort_by_cached_key(|user| (Reverse(user.faulty_jobs), user.name.clone()));
+        summary.repairs = counts(&self.repairs)
+            .into_iter()
+            .map(|Count { code, count }| Repair { code, jobs: count })
+            .collect();
+        summary.days = self
+            .days
+            .into_iter()
+            .map(|(number, jobs)| Day {
+                date: date(number),
+                number,
+                jobs,
+            })
+            .collect();
+        summary.faults.sort_by_cached_key(|fault| {
+            (Reverse((fault.jobs, fault.node_checks)), fault.code.clone())
+        });
+        summary.nodes.sort_by_cached_key(|node| {
+            (
+                Reverse((node.root_faults, node.faulty_jobs)),
+                node.name.clone(),
+            )
+        });
+        summary
+            .users
+            .sort_by_cached_key(|user| (Reverse(user.faulty_jobs), user.name.clone()));
         summary
     }
 }
