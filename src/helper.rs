@@ -11,7 +11,7 @@ use std::{
 
 use wire::{
     child::{Child, Failure},
-    message::{Closing, StartStep, Started},
+    message::{Closing, Explaining, StartStep, Started, ToInspector},
     protocol::{Error, Packets},
 };
 
@@ -19,6 +19,7 @@ use crate::site::Site;
 
 /// Each part takes well under a millisecond to end, unless the node is starved.
 const TO_END: Duration = Duration::from_millis(250);
+const FOR_EXPLANATION: Duration = Explaining::LONGEST.saturating_add(Duration::from_secs(1));
 const FOR_ANNOTATION: Duration = Duration::from_secs(1);
 
 pub struct Helper {
@@ -57,14 +58,21 @@ impl Helper {
         started.map_err(|error| self.child.blame(error, limit))
     }
 
-    /// Ends the inspector, which may hold a task's stderr, and so would hold srun.
+    pub fn note_failure(&self, status: i32) {
+        let _ = self
+            .inspector
+            .send(&ToInspector::TaskFailed(status), Instant::now());
+    }
+
+    /// Ends the inspector, which holds a task's stderr, and so would hold srun.
     pub fn end_inspector(&self) {
         self.inspector.end_sending();
+        let mut last = self.inspector.receive(Instant::now() + TO_END);
+        if let Ok(Explaining) = last {
+            last = self.inspector.receive(Instant::now() + FOR_EXPLANATION);
+        }
         // While its socket is open it has not been reaped, so its process id is still its own.
-        if !matches!(
-            self.inspector.receive::<()>(Instant::now() + TO_END),
-            Err(Error::Closed)
-        ) {
+        if !matches!(last, Err(Error::Closed)) {
             self.child.dispose();
         }
     }

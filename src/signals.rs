@@ -65,9 +65,9 @@ fn take_pending(signals: &SigSet) -> Vec<i32> {
     };
     let mut taken = Vec::new();
     // SAFETY: both pointers outlive the call.
-    while let signal @ 1.. =
-        unsafe { libc::sigtimedwait(signals.as_ref(), ptr::null_mut(), &raw const at_once) }
-    {
+    let next =
+        || unsafe { libc::sigtimedwait(signals.as_ref(), ptr::null_mut(), &raw const at_once) };
+    while let signal @ 1.. = next() {
         if !taken.contains(&signal) {
             taken.push(signal);
         }

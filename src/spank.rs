@@ -35,6 +35,7 @@ pub enum Number {
     Tasks = sys::S_JOB_TOTAL_TASK_COUNT,
     LocalTasks = sys::S_JOB_LOCAL_TASK_COUNT,
     LocalTask = sys::S_TASK_ID,
+    ExitStatus = sys::S_TASK_EXIT_STATUS,
     Array = sys::S_JOB_ARRAY_ID,
     ArrayTask = sys::S_JOB_ARRAY_TASK_ID,
 }

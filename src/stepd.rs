@@ -40,6 +40,7 @@ pub static RUNNING: OnceLock<Running> = OnceLock::new();
 static HELPER_IS_UP: AtomicBool = AtomicBool::new(false);
 static TASKS_FORKED: AtomicU32 = AtomicU32::new(0);
 static TASKS_ENDED: AtomicU32 = AtomicU32::new(0);
+static TASK_HAS_FAILED: AtomicBool = AtomicBool::new(false);
 
 pub fn mount_namespace() -> Option<PathBuf> {
     fs::read_link("/proc/self/ns/mnt").ok()
@@ -109,6 +110,12 @@ pub fn task_forked(_: &Spank) {
 /// The `exit` hook would be too late to wait in: by then srun has ended the job, which can take no
 /// annotation.
 pub fn task_ended(spank: &Spank) {
+    if let Some(status @ 1..) = spank.number(Number::ExitStatus)
+        && let Some(running) = RUNNING.get()
+        && !TASK_HAS_FAILED.swap(true, SeqCst)
+    {
+        running.helper.note_failure(status as i32);
+    }
     let ended = TASKS_ENDED.fetch_add(1, SeqCst) + 1;
     if Some(ended) == spank.number(Number::LocalTasks) {
         end_helper();

@@ -19,6 +19,7 @@ use wire::{
     observation::Observation,
     pmi,
     protocol::{self, Stream},
+    step::StepId,
 };
 
 use crate::{
@@ -146,14 +147,19 @@ fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attach
     if question.local_task > 0 {
         return Ok(attachments);
     }
-    let has_terminal = question.observation.has_terminal;
-    if running.step.gpus.is_some() || has_terminal {
+    attachments.push((
+        Attachment::Stderr,
+        io::stderr().as_fd().try_clone_to_owned()?,
+    ));
+    if running.step.id == StepId::Batch {
         attachments.push((
-            Attachment::Stderr,
-            io::stderr().as_fd().try_clone_to_owned()?,
+            Attachment::Stdout,
+            io::stdout().as_fd().try_clone_to_owned()?,
         ));
     }
-    if has_terminal && let Some(socket) = pmi::socket_in(&question.environment) {
+    if question.observation.has_terminal
+        && let Some(socket) = pmi::socket_in(&question.environment)
+    {
         attachments.push((Attachment::PmiSocket, socket));
     }
     Ok(attachments)

@@ -8,6 +8,7 @@ use wire::text;
 pub use crate::rules::Code;
 use crate::{
     checks::ownership::Ownership,
+    failure::Inquiry,
     model::{facts::Facts, finding::Finding},
 };
 
@@ -29,6 +30,20 @@ impl fmt::Display for Severity {
             Self::Error => "error",
         })
     }
+}
+
+/// How sure a finding is to be a fault.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    /// The program will fail or go wrong, whatever its author meant. Only this stops a step.
+    #[default]
+    Certain,
+    /// It will run, but hardly as its author meant, and no outcome will show that.
+    Likely,
+    /// It is wrong only if this process was meant to do the GPU's work. It is held until the job's
+    /// outcome confirms it.
+    Suspected,
 }
 
 /// Who can act on a finding. The admin's findings are logged, and not shown to each job.
@@ -66,6 +81,8 @@ pub enum FoundBy {
     Checks(fn(&Facts, &Ownership) -> Vec<Finding>),
     /// That code's check, which decides between the two.
     CheckOf(Code),
+    /// Only the way that a job goes or ends.
+    Outcome,
     /// The `audit` command.
     Audit,
 }
@@ -73,14 +90,19 @@ pub enum FoundBy {
 /// All that is known of a code. Each is in a file of its own, in `rules`.
 pub struct Rule {
     pub severity: Severity,
+    /// A check may raise it where the facts leave no doubt.
+    pub grade: Grade,
     pub audience: Audience,
     pub family: Family,
     pub repairs: Repairs,
     pub found_by: FoundBy,
+    /// Tests it as the cause of a symptom that lists it in `failure/symptom.rs`.
+    pub confirm: Option<fn(&Inquiry) -> Option<Finding>>,
     /// Markdown: a one-line summary, then the cause, the evidence and the cure.
     pub explanation: &'static str,
     /// Changes to a healthy step's facts that bring the finding about: JSON pointers into the
-    /// facts of `check --json`, and their new values. The tests run it.
+    /// facts of `check --json`, and their new values. The tests run it. For a finding of the
+    /// outcome, `/output` has the job's last words, and `/failure/…` the rest of a `Failure`.
     pub example: Option<&'static str>,
 }
 

@@ -3,9 +3,10 @@
 
 pub mod checks;
 pub mod code;
+pub mod failure;
 pub mod message;
 pub mod model;
 pub mod moment;
 pub mod policy;
 pub mod repair;
-mod rules;
+pub mod rules;

@@ -38,7 +38,8 @@ pub fn finding(finding: &Finding, node: &str) -> String {
         printable(node, 100),
         printable(message, 1000)
     );
-    text.extend(finding.evidence.iter().map(|line| detail("found", line)));
+    let evidence = finding.private_evidence.iter().chain(&finding.evidence);
+    text.extend(evidence.map(|line| detail("found", line)));
     let explain = format!("gpu-preflight explain {code}");
     text + &match finding.repair.as_ref().filter(|_| finding.applied) {
         Some(repair) => detail("changed", &format!("{repair} ({explain})")),

@@ -15,6 +15,8 @@ pub enum Moment {
     Run(Mode),
     /// The watcher, looking at a process that has started.
     Running,
+    /// The inspector, looking back at the programs of a step that has failed.
+    End,
     /// The `check` command, which reports all that it can and changes nothing.
     Check,
 }
@@ -30,6 +32,7 @@ impl Moment {
             Self::TaskProlog => Stage::TaskProlog,
             Self::Run(_) => Stage::Run,
             Self::Running => Stage::Watcher,
+            Self::End => Stage::End,
             Self::Check => Stage::Check,
         }
     }

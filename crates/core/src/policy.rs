@@ -6,7 +6,7 @@ use wire::{
 };
 
 use crate::{
-    code::{Code, Family, Severity},
+    code::{Audience, Code, Family, Grade, Severity},
     model::{config::Config, finding::Finding},
     moment::Moment,
 };
@@ -83,6 +83,15 @@ impl Policy {
         })
     }
 
+    /// Whether the rated `finding` is printed at a step's end. A note for users is, unless it is
+    /// the site that has made it one.
+    pub fn shows_at_end(&self, finding: &Finding) -> bool {
+        let rule = finding.code.rule();
+        let is_for_user = finding.matters()
+            || (rule.severity == Severity::Note && rule.audience == Audience::User);
+        self.option.verbose || (is_for_user && self.mode >= Mode::Warn)
+    }
+
     /// Whether a repair of `finding` that works is applied.
     pub fn repairs(&self, finding: &Finding) -> bool {
         let lacks_opt_in = finding.needs_opt_in && !self.config.opts_into(finding.code);
@@ -95,7 +104,8 @@ impl Policy {
         let is_script = step == StepId::Batch && !matches!(moment, Moment::Run(_));
         let may_change =
             finding.provisional || (is_script && finding.code.rule().family == Family::Software);
-        self.mode == Mode::Strict && finding.stands_as(Severity::Error) && !may_change
+        let is_sure = finding.grade == Grade::Certain && !may_change;
+        self.mode == Mode::Strict && finding.stands_as(Severity::Error) && is_sure
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
         mpsc::{self, RecvTimeoutError, Sender},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// Each read that overruns leaves its thread behind.
@@ -46,6 +46,15 @@ pub fn within<T: Clone + Send + 'static>(
     })?;
     IDLE.set(Some(worker));
     result
+}
+
+/// The same, for one of several reads that share a deadline.
+pub fn until<T: Clone + Send + 'static>(
+    end: Instant,
+    what: &str,
+    read: impl FnOnce() -> Result<T, String> + Clone + Send + 'static,
+) -> Result<T, String> {
+    within(end.saturating_duration_since(Instant::now()), what, read)
 }
 
 fn new_worker() -> io::Result<Worker> {

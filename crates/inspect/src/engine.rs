@@ -35,6 +35,7 @@ use preflight_core::{
 use wire::{
     cuda::Listing,
     observation::Observation,
+    option::Mode,
     step::{Origin, Step},
 };
 
@@ -155,6 +156,15 @@ impl Engine {
         }
     }
 
+    pub fn facts_of(&mut self, subject: &Subject) -> Facts {
+        self.gather(subject, subject.environment).0
+    }
+
+    /// What NVML says now.
+    pub fn examine(&mut self, targets: &[Target], end: Instant) -> Health {
+        (self.ask_nvml)(targets, end.saturating_duration_since(Instant::now()) / 2)
+    }
+
     /// The facts if the subject is started with `outside`, and what its wrappers do to that.
     fn gather(&mut self, subject: &Subject, outside: &Environment) -> (Facts, Changes) {
         let step = Some(&self.step).filter(|step| step.job != 0);
@@ -201,7 +211,7 @@ impl Engine {
         );
         facts.around_mpi = self.around_mpi(subject, &facts, &command, &inside);
         self.add_nvmls_word(subject, &mut facts);
-        if can_read_files && (facts.has_gpu_to_use() || subject.moment == Moment::Check) {
+        if can_read_files && (facts.holds_nvidia_gpu() || subject.moment == Moment::Check) {
             let scope = Scope::at(subject.moment);
             facts.software = match (subject.process, launch) {
                 (Some(process), _) => {
@@ -239,6 +249,12 @@ impl Engine {
             // Another step or component of the job may be the one with the GPUs.
             expects_gpus: asks_for_report && !step.option_inherited && step.leader.is_none(),
             before_task_prolog: subject.moment == Moment::TaskStart,
+            is_one_stage: match subject.moment {
+                Moment::Running | Moment::End => true,
+                // The user has pointed at this very program.
+                Moment::Check | Moment::Run(Mode::Strict) => false,
+                _ => host::step::is_in_batch_job(step, environment),
+            },
         }
     }
 

@@ -10,11 +10,13 @@ mod loader;
 mod members;
 mod mpi;
 mod options;
+mod outcome;
 pub mod process;
 mod program;
 mod python;
 mod reader;
 pub mod selector;
+mod shell;
 mod software;
 mod srun;
 #[cfg(test)]

@@ -98,8 +98,9 @@ pub fn cgroups_of(pid: u32) -> Option<String> {
 
 /// The little of a process that shows whether it has run or loaded something new.
 pub struct Glance {
-    pub name: String,
     pub parent: u32,
+    /// Of its address space, which a CUDA context adds to.
+    pub size: String,
     /// The sizes of its executable and of its libraries.
     code: (String, String),
 }
@@ -110,7 +111,7 @@ impl Glance {
         let status = read(format!("/proc/{pid}/status"))?;
         let field = |name: &str| status_field(&status, name).map(str::to_owned);
         Some(Self {
-            name: field("Name")?,
+            size: field("VmSize")?,
             parent: field("PPid")?.parse().ok()?,
             code: (field("VmExe")?, field("VmLib")?),
         })

@@ -13,7 +13,14 @@ use preflight_core::model::{
     compatibility::is_toolkit_library, environment::Environment, software::Kind,
 };
 
-use crate::{elf::Elf, python, view::View};
+use crate::{
+    elf::Elf,
+    python::{self, invocation::Invocation},
+    view::View,
+};
+
+/// A process with a CUDA context has this mapped.
+const CONTEXT_DEVICE: &str = "/dev/nvidia-uvm";
 
 /// What each framework loads from its own folder when it is imported.
 const SIGNS: [(Kind, &str); 7] = [
@@ -58,6 +65,18 @@ fn is_cuda_library(path: &Path) -> bool {
         .is_some_and(|name| name.starts_with("libcuda.") || is_toolkit_library(name))
 }
 
+/// Whether it has started CUDA. That is quick to tell, and a context needs it.
+pub fn has_cuda_open(pid: u32) -> bool {
+    const MOST_DESCRIPTORS: usize = 4096;
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    descriptors
+        .take(MOST_DESCRIPTORS)
+        .any(|it| fs::read_link(it.path()).is_ok_and(|file| file == Path::new(CONTEXT_DEVICE)))
+}
+
 impl Process {
     /// An error if it has ended, or is not ours to read.
     pub fn read(pid: u32) -> io::Result<Self> {
@@ -95,7 +114,7 @@ impl Process {
 
     fn note(&mut self, path: &Path) {
         let text = path.to_string_lossy();
-        self.holds_gpu |= text.starts_with("/dev/nvidia-uvm");
+        self.holds_gpu |= text.starts_with(CONTEXT_DEVICE);
         let is_sign = SIGNS.iter().any(|(_, sign)| text.contains(sign));
         if (is_sign || is_cuda_library(path)) && !self.files.iter().any(|other| other == path) {
             self.files.push(path.to_owned());
@@ -142,6 +161,11 @@ impl Process {
                 .file_stem()
                 .is_some_and(|name| name == "tensorboard")
         })
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        python::is_python(&self.executable)
+            && Invocation::parse(self.command.get(1..).unwrap_or_default()).is_kernel()
     }
 
     /// The path that it was started by, if it is a Python. A venv shows only in that.

@@ -1,9 +1,6 @@
 //! Reads a user's files under a deadline, and once for all the tasks that start the same command.
 
-use std::{
-    collections::HashMap, ffi::OsString, hash::Hash, os::unix::ffi::OsStrExt, path::PathBuf,
-    sync::Arc, time::Instant,
-};
+use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf, sync::Arc, time::Instant};
 
 use host::{deadline, slurm::Files};
 use preflight_core::model::{
@@ -39,30 +36,38 @@ const PER_TASK: [&str; 11] = [
 const MOST_REMEMBERED: usize = 16;
 
 /// All that a reading depends on.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub struct Command {
     words: Vec<OsString>,
-    environment: Vec<OsString>,
+    environment: Environment,
     working_folder: PathBuf,
+}
+
+impl PartialEq for Command {
+    fn eq(&self, other: &Self) -> bool {
+        self.words == other.words
+            && self.working_folder == other.working_folder
+            && self.shared_entries().eq(other.shared_entries())
+    }
 }
 
 impl Command {
     pub fn new(words: &[OsString], environment: &Environment, view: &View) -> Self {
-        let is_shared = |entry: &&OsString| {
-            !PER_TASK
-                .iter()
-                .any(|start| entry.as_bytes().starts_with(start.as_bytes()))
-        };
         Self {
             words: words.to_vec(),
-            environment: environment
-                .entries()
-                .iter()
-                .filter(is_shared)
-                .cloned()
-                .collect(),
+            environment: environment.clone(),
             working_folder: view.working_folder().to_owned(),
         }
+    }
+
+    fn shared_entries(&self) -> impl Iterator<Item = &OsString> {
+        self.environment.entries().iter().filter(|entry| {
+            let entry = entry.as_bytes();
+            let starts_it = |start: &&str| {
+                entry.first() == start.as_bytes().first() && entry.starts_with(start.as_bytes())
+            };
+            !PER_TASK.iter().any(starts_it)
+        })
     }
 
     fn name(&self) -> String {
@@ -72,7 +77,7 @@ impl Command {
     }
 
     fn environment(&self) -> Environment {
-        Environment::new(&self.environment)
+        Environment::new(self.shared_entries())
     }
 }
 
@@ -81,30 +86,24 @@ pub type Started = Result<(Arc<Launch>, Option<Program>), String>;
 
 #[derive(Default)]
 pub struct Reader {
-    started: HashMap<(Command, bool), Started>,
-    software: HashMap<(Command, Scope), Fact<Software>>,
-    has_ssh: HashMap<Command, bool>,
+    started: Vec<((Command, bool), Started)>,
+    software: Vec<((Command, Scope), Fact<Software>)>,
+    has_ssh: Vec<(Command, bool)>,
     plugins: Option<Option<Vec<Pmi>>>,
 }
 
 /// The result for `key`, which `read` gives the first time. A failure is kept too, so that a hung
 /// file costs the step one wait.
-fn once<K: Eq + Hash, T: Clone>(known: &mut HashMap<K, T>, key: K, read: impl FnOnce() -> T) -> T {
-    if let Some(value) = known.get(&key) {
+fn once<K: PartialEq, T: Clone>(known: &mut Vec<(K, T)>, key: K, read: impl FnOnce() -> T) -> T {
+    if let Some((_, value)) = known.iter().find(|(other, _)| *other == key) {
         return value.clone();
     }
     if known.len() == MOST_REMEMBERED {
         known.clear();
     }
-    known.entry(key).or_insert_with(read).clone()
-}
-
-fn before<T: Clone + Send + 'static>(
-    end: Instant,
-    what: &str,
-    read: impl FnOnce() -> Result<T, String> + Clone + Send + 'static,
-) -> Result<T, String> {
-    deadline::within(end.saturating_duration_since(Instant::now()), what, read)
+    let value = read();
+    known.push((key, value.clone()));
+    value
 }
 
 impl Reader {
@@ -118,7 +117,7 @@ impl Reader {
         once(&mut self.started, (command.clone(), asks_cuda), || {
             let (view, words, environment) =
                 (view.afresh(), command.words.clone(), command.environment());
-            before(
+            deadline::until(
                 end,
                 &format!("reading {} and its libraries", command.name()),
                 move || {
@@ -141,7 +140,7 @@ impl Reader {
         // Most commands, such as a batch script's shell, are known by now to have none.
         once(&mut self.software, (command.clone(), scope), || {
             let environment = command.environment();
-            let read = before(
+            let read = deadline::until(
                 end,
                 &format!("reading the software of {}", command.name()),
                 move || match launch {
@@ -161,7 +160,7 @@ impl Reader {
     ) -> Fact<Software> {
         let what = format!("reading the software of {}", process.executable.display());
         let process = process.clone();
-        before(end, &what, move || software::of_process(&process, scope)).into()
+        deadline::until(end, &what, move || software::of_process(&process, scope)).into()
     }
 
     /// Open MPI 4 starts alone through a daemon, which gives up unless it finds a remote shell,
@@ -175,7 +174,7 @@ impl Reader {
                 Ok(environment.get("OMPI_MCA_plm_rsh_agent").is_some()
                     || ["ssh", "rsh"].iter().any(is_found))
             };
-            before(end, "looking for ssh", search).unwrap_or(false)
+            deadline::until(end, "looking for ssh", search).unwrap_or(false)
         })
     }
 
@@ -207,7 +206,7 @@ impl Reader {
                     &environment,
                 ))
             };
-            before(end, "reading Slurm's plugins", search).ok()?
+            deadline::until(end, "reading Slurm's plugins", search).ok()?
         };
         self.plugins.get_or_insert_with(read).clone()
     }

@@ -4,7 +4,8 @@ use std::{io, path::PathBuf, time::Instant};
 
 use host::node_facts::NodeFacts;
 use preflight_core::{
-    code::{Family, Severity},
+    checks,
+    code::{Family, Grade, Severity},
     message,
     model::{
         environment::Environment,
@@ -26,6 +27,7 @@ use wire::{
 
 use crate::{
     engine::{AskNvml, Engine, Outcome, Subject},
+    outcome::Note,
     view::View,
 };
 
@@ -123,15 +125,52 @@ pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: Vie
     if is_second_look {
         findings.retain(|finding| finding.code.rule().family == Family::Mask);
     }
-    Answer::Verdict(verdict(engine, moment, &outcome, summarises))
+    let notes = match moment {
+        // Whoever asks for the report, or for `--strict`, wants to hear now.
+        _ if engine.policy.reports() => Vec::new(),
+        Moment::TaskStart => hold_suspicions(&engine.step, &mut outcome),
+        Moment::Run(Mode::Fix) if is_watched(engine) && !question.observation.has_terminal => {
+            hold_suspicions(&engine.step, &mut outcome)
+        }
+        _ => Vec::new(),
+    };
+    let notes = notes.iter().map(Note::notice).collect();
+    Answer::Verdict(Verdict {
+        notes,
+        ..verdict(engine, moment, &outcome, summarises)
+    })
+}
+
+/// Whether an inspector will see how the step ends.
+fn is_watched(Engine { step, policy, .. }: &Engine) -> bool {
+    policy.config.watch && JobFolder::of(step.job, step.uid).socket(step.id).exists()
+}
+
+/// Takes out of `outcome` what only the job's outcome can confirm.
+fn hold_suspicions(step: &Step, outcome: &mut Outcome) -> Vec<Note> {
+    let held = outcome
+        .decision
+        .findings
+        .extract_if(.., |finding| finding.is_suspicion());
+    let mut notes: Vec<Note> = held
+        .map(|finding| Note::Suspicion(step.id, finding))
+        .collect();
+    let mut repaired = outcome
+        .decision
+        .findings
+        .iter()
+        .filter(|finding| finding.applied);
+    let was_mended = notes.is_empty() && repaired.any(|finding| finding.grade == Grade::Suspected);
+    if was_mended || checks::has_sound_build(&outcome.facts) {
+        notes.push(Note::CouldUseGpu);
+    }
+    notes
 }
 
 /// A node knows only of its own reports, so the job's option is answered by its batch step, or else
 /// by its first.
 fn answers_the_option(step: &Step, environment: &Environment) -> bool {
-    let is_in_batch_job = environment
-        .get("ENVIRONMENT")
-        .is_some_and(|kind| kind == "BATCH");
+    let is_in_batch_job = host::step::is_in_batch_job(step, environment);
     let is_answered = step.option_inherited && (step.id != StepId::Srun(0) || is_in_batch_job);
     step.node_index == 0 && !is_answered
 }
@@ -196,6 +235,7 @@ fn verdict(
         edits: edits_of(&outcome.decision.repair),
         messages,
         report: notice_of(report),
+        notes: Vec::new(),
         stop,
     }
 }

@@ -46,6 +46,13 @@ impl View {
         }
     }
 
+    pub fn in_folder(&self, current: PathBuf) -> Self {
+        Self {
+            current,
+            ..self.clone()
+        }
+    }
+
     /// The same view, without the doubt of earlier reads.
     pub fn afresh(&self) -> Self {
         Self {

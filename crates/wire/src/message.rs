@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{cuda::Listing, observation::Observation, step::Step};
 
@@ -31,7 +31,7 @@ pub enum Started {
     Unchecked(String),
 }
 
-/// From a task to the inspector.
+/// From a task, or from slurmstepd, to the inspector.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInspector {
     /// A stream comes along, which holds a [`Question`] and takes its [`Answer`]. After it come
@@ -39,6 +39,17 @@ pub enum ToInspector {
     Ask(Vec<Attachment>),
     /// These signals were sent to the task while it waited, and were meant for its program.
     Redeliver { pid: i32, signals: Vec<i32> },
+    /// The first task that did not exit 0 had this status, as `wait` gives it.
+    TaskFailed(i32),
+}
+
+/// From the inspector after the step's last task, if it is worth waiting for.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explaining;
+
+impl Explaining {
+    /// It gives up its reads after this long.
+    pub const LONGEST: Duration = Duration::from_secs(2);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +57,8 @@ pub enum Attachment {
     /// The task's `/`, where it has other mounts than slurmstepd had at the step's start.
     Root,
     Stderr,
+    /// Only a batch script's.
+    Stdout,
     /// What `PMI_FD` names, in a terminal.
     PmiSocket,
 }
@@ -81,6 +94,8 @@ pub struct Verdict {
     pub messages: Vec<Notice>,
     /// For the recorder, once the edits have been applied.
     pub report: Option<Notice>,
+    /// For the recorder to keep until the job's outcome is known.
+    pub notes: Vec<Notice>,
     /// The program is not to run.
     pub stop: bool,
 }
@@ -100,6 +115,8 @@ pub struct Notice {
 pub enum ToRecorder {
     /// In the format of a record, so that a code of a newer release costs only its finding.
     Report(String),
+    /// To be kept in the job's folder under its key, for the job's other steps. Root does not read it.
+    Leave(Notice),
     /// A task has told its user why it stops, so the step's other tasks can be ended.
     Stopped,
     /// From the inspector, which is told whether the job has yet to see the notice with this key.
@@ -171,23 +188,13 @@ impl Deadline {
 }
 
 /// A word of a command or an entry of an environment, which need not be UTF-8.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(from = "Spelling")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Text(pub OsString);
 
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Spelling {
-    String(String),
-    Bytes(Vec<u8>),
-}
-
-impl From<Spelling> for Text {
-    fn from(spelling: Spelling) -> Self {
-        match spelling {
-            Spelling::String(string) => Self(string.into()),
-            Spelling::Bytes(bytes) => Self(OsString::from_vec(bytes)),
-        }
+impl<'de> Deserialize<'de> for Text {
+    /// It takes a string or a list of bytes.
+    fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        serde_bytes::deserialize(source).map(|bytes| Self(OsString::from_vec(bytes)))
     }
 }
 

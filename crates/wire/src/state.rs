@@ -16,6 +16,8 @@ use crate::step::{Step, StepId};
 
 pub const ROOT: &str = "/run/gpu-preflight";
 pub const JOBS: &str = "/run/gpu-preflight/jobs";
+/// The ending of the files that a job's steps leave for each other.
+pub const NOTE: &str = "note";
 
 pub struct JobFolder(PathBuf);
 
@@ -43,6 +45,14 @@ impl JobFolder {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        fs::read_dir(&self.0)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|file| file.path())
     }
 
     /// True for the first of root's processes that asks with this `key`, which must be a file's

@@ -206,6 +206,9 @@ static bool answer_use(const struct control *control)
 		if (words[0] == NOT_STARTED || words[0] == IN_PROGRESS)
 			usleep(10000);
 		return true;
+	case 0x20800131: /* its compute mode */
+		words[0] = state(card, "compute-mode");
+		return true;
 	case 0x2080018d: /* the processes that have an object of some class */
 		words[3] = state(card, "holder");
 		words[2] = words[3] != 0 && words[1] == card->model->classes[0];
@@ -220,7 +223,7 @@ static bool answer_use(const struct control *control)
 /* Success and zeroes satisfy these. Most ask for capabilities. */
 static const uint32_t trivial[] = {
 	0x0080028e, 0x00800294, 0x00801301, 0x00801307, 0x00801401, 0x00801402, 0x00801701, 0x20800111, 0x20800119,
-	0x20800123, 0x20800131, 0x20800159, 0x2080018b, 0x20800406, 0x20801227, 0x20801230, 0x20801803, 0x2080182a,
+	0x20800123, 0x20800159, 0x2080018b, 0x20800406, 0x20801227, 0x20801230, 0x20801803, 0x2080182a,
 	0x2080220c, 0x20802210, 0x20802a0a, 0x20803601, 0x20803801, 0x20808159, 0x503c0102,
 };
 

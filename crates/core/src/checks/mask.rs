@@ -336,7 +336,11 @@ fn repair(facts: &Facts, task: &[GpuId]) -> Option<Vec<Edit>> {
         return None;
     }
     if numbering::usable(facts).len() == task.len() {
-        return Some(vec![set_to((0..task.len()).collect())]);
+        let positions = match meant_as_slurms_numbers(facts) {
+            Some(positions) => positions?,
+            None => (0..task.len()).collect(),
+        };
+        return Some(vec![set_to(positions)]);
     }
     // One card that CUDA passes over would turn these numbers into other cards'.
     if !numbering::doubts_up_to(facts, task).is_empty() {
@@ -348,4 +352,30 @@ fn repair(facts: &Facts, task: &[GpuId]) -> Option<Vec<Edit>> {
         .collect();
     let order = (!is_in_pci_order(facts)).then(|| (ORDER, Some(PCI_ORDER.to_owned())));
     (positions.len() == task.len()).then(|| [set_to(positions)].into_iter().chain(order).collect())
+}
+
+/// What a script means if it hands its workers the numbers in `SLURM_JOB_GPUS`, which the cgroup
+/// has renumbered. The outer `None` is for any other mask.
+///
+/// The inner one is where another of those numbers selects a card as it stands. That worker is
+/// left alone, and this one could land on its card.
+fn meant_as_slurms_numbers(facts: &Facts) -> Option<Option<Vec<usize>>> {
+    let (task, Mask::Indexes(indexes)) = (facts.task.as_ref()?, facts.mask()?) else {
+        return None;
+    };
+    let Allocation::Gpus { task: given, .. } = &task.allocation else {
+        return None;
+    };
+    // One that came from the submitting shell means nothing.
+    let mask = facts.variable(VARIABLE);
+    let is_changed = task.slurm_mask.is_some() && task.slurm_mask.as_deref() != mask;
+    let is_ours = facts.variable(WRITTEN) == mask;
+    if indexes.is_empty() || is_ours || !(task.is_one_stage || is_changed) {
+        return None;
+    }
+    let position = |index: &u32| given.iter().position(|other| other == index);
+    let positions: Vec<usize> = indexes.iter().map(position).collect::<Option<_>>()?;
+    let is_taken = |at: &usize| given.contains(&(*at as u32));
+    let collides = positions.len() < given.len() && positions.iter().any(is_taken);
+    Some((!collides).then_some(positions))
 }

@@ -20,6 +20,7 @@ pub mod testing;
 mod tests;
 
 use self::ownership::Ownership;
+pub use self::software::has_sound_build;
 use crate::{
     code::{Code, Family, FoundBy},
     model::{devices::Standing, facts::Facts, finding::Finding},
@@ -63,7 +64,7 @@ fn found_by(code: Code, facts: &Facts, ownership: &Ownership) -> Vec<Finding> {
     match code.rule().found_by {
         FoundBy::Check(check) => Vec::from_iter(check(facts, ownership)),
         FoundBy::Checks(checks) => checks(facts, ownership),
-        FoundBy::CheckOf(_) | FoundBy::Audit => Vec::new(),
+        FoundBy::CheckOf(_) | FoundBy::Outcome | FoundBy::Audit => Vec::new(),
     }
 }
 

@@ -135,6 +135,11 @@ pub fn ceiling(branch: u32) -> Option<Release> {
     (branch <= BRANCHES.last()?.0).then_some(Release(*major, Some(*minor)))
 }
 
+pub fn newest_release() -> Release {
+    let (_, (major, minor), _) = BRANCHES[BRANCHES.len() - 1];
+    Release(major, Some(minor))
+}
+
 pub fn oldest_gpu(cuda: Release) -> Option<Capability> {
     MAJORS
         .iter()

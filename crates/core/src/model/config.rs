@@ -16,6 +16,9 @@ pub struct Config {
     pub allow_job_override: bool,
     pub annotate: Annotate,
     pub watch: bool,
+    /// How long a suspicion is held while no GPU is used. 0 holds it to the end.
+    pub unused_after_s: u64,
+    pub read_output: bool,
     pub log: Log,
     pub node: Node,
     pub partitions: BTreeMap<String, Partition>,
@@ -66,6 +69,8 @@ impl Default for Config {
             allow_job_override: true,
             annotate: Annotate::AdminComment,
             watch: true,
+            unused_after_s: 600,
+            read_output: true,
             log: Log::default(),
             node: Node::default(),
             partitions: BTreeMap::new(),

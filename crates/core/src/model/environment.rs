@@ -3,6 +3,7 @@
 use std::{
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
+    sync::Arc,
 };
 
 use super::{facts::VARIABLES, software::LIBRARY_PATH};
@@ -17,8 +18,9 @@ pub fn is_judged(name: &str) -> bool {
     name != EXPORT && (VARIABLES.contains(&name) || LOADER_VARIABLES.contains(&name))
 }
 
+/// Copies share their entries until one is edited.
 #[derive(Clone, Debug, Default)]
-pub struct Environment(Vec<OsString>);
+pub struct Environment(Arc<Vec<OsString>>);
 
 fn split(entry: &OsStr) -> Option<(&OsStr, &OsStr)> {
     let bytes = entry.as_bytes();
@@ -32,7 +34,7 @@ fn split(entry: &OsStr) -> Option<(&OsStr, &OsStr)> {
 impl Environment {
     /// From `NAME=value` entries.
     pub fn new(entries: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
-        Self(entries.into_iter().map(Into::into).collect())
+        Self(Arc::new(entries.into_iter().map(Into::into).collect()))
     }
 
     pub fn of_this_process() -> Self {
@@ -44,7 +46,7 @@ impl Environment {
     }
 
     pub fn into_entries(self) -> Vec<OsString> {
-        self.0
+        Arc::unwrap_or_clone(self.0)
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
@@ -53,8 +55,11 @@ impl Environment {
 
     /// The first value, as `getenv` gives.
     pub fn get(&self, name: &str) -> Option<&OsStr> {
-        let mut entries = self.0.iter().map(|entry| entry.as_bytes());
+        // Most entries differ in this one byte, which is quicker to see than to call a comparison.
+        let may_be_it = |entry: &&[u8]| entry.get(name.len()) == Some(&b'=');
+        let entries = self.0.iter().map(|entry| entry.as_bytes());
         entries
+            .filter(may_be_it)
             .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
             .map(OsStr::from_bytes)
     }
@@ -79,9 +84,8 @@ impl Environment {
 
     pub fn edit(&mut self, name: impl AsRef<OsStr>, value: Option<&OsStr>) {
         let name = name.as_ref();
-        self.0
-            .retain(|entry| split(entry).is_none_or(|(other, _)| other != name));
-        self.0
-            .extend(value.map(|value| [name, value].join(OsStr::new("="))));
+        let entries = Arc::make_mut(&mut self.0);
+        entries.retain(|entry| split(entry).is_none_or(|(other, _)| other != name));
+        entries.extend(value.map(|value| [name, value].join(OsStr::new("="))));
     }
 }

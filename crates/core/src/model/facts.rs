@@ -81,6 +81,8 @@ pub struct Task {
     pub job_has_gpus: bool,
     /// A TaskProlog, if the site has one, is still to run.
     pub before_task_prolog: bool,
+    /// The job may run other programs, so this one need not be meant for the GPU.
+    pub is_one_stage: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -214,9 +216,30 @@ impl Facts {
 
     /// The process is meant to have an NVIDIA GPU, so it matters whether its software can use one.
     pub fn has_gpu_to_use(&self) -> bool {
-        let wants_none =
-            self.allocation() == Some(&Allocation::None) || self.mask() == Some(Mask::Hidden);
-        !wants_none && !self.may_hold_other_vendors_gpus() && !self.devices.reachable().is_empty()
+        self.holds_nvidia_gpu() && self.mask() != Some(Mask::Hidden)
+    }
+
+    /// The same, whatever its mask says.
+    pub fn holds_nvidia_gpu(&self) -> bool {
+        self.allocation() != Some(&Allocation::None)
+            && !self.may_hold_other_vendors_gpus()
+            && !self.devices.reachable().is_empty()
+    }
+
+    /// Whether it is known to run a build for CUDA.
+    pub fn runs_cuda_build(&self) -> bool {
+        self.software.known().is_some_and(Software::has_cuda_build)
+    }
+
+    /// How many GPUs Slurm gave the task, and how many its step has on this node.
+    pub fn gpu_counts(&self) -> Option<(usize, usize)> {
+        match self.allocation()? {
+            Allocation::Gpus {
+                task, step_count, ..
+            } => Some((task.len(), *step_count)),
+            Allocation::Shared => Some((1, 1)),
+            Allocation::None => None,
+        }
     }
 
     /// Another vendor's driver proves nothing, since a processor's integrated graphics load it too.

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::{Deserialize, Serialize};
 use wire::text::printable;
 
-use crate::code::{Audience, Code, Severity};
+use crate::code::{Audience, Code, Grade, Severity};
 
 const LONGEST_TEXT: usize = 600;
 const MOST_EVIDENCE: usize = 8;
@@ -18,9 +18,14 @@ pub struct Finding {
     pub code: Code,
     #[serde(default = "unrated")]
     pub severity: Severity,
+    #[serde(default)]
+    pub grade: Grade,
     pub message: String,
     #[serde(default)]
     pub evidence: Vec<String>,
+    /// Evidence that quotes the job's output. It is shown to the user, and never recorded.
+    #[serde(skip)]
+    pub private_evidence: Vec<String>,
     #[serde(default)]
     pub help: String,
     /// The old and new values of a repair that would clear the finding.
@@ -52,8 +57,10 @@ impl Finding {
         Self {
             code,
             severity: code.rule().severity,
+            grade: code.rule().grade,
             message: clean(message),
             evidence: Vec::new(),
+            private_evidence: Vec::new(),
             help: String::new(),
             repair: None,
             applied: false,
@@ -80,6 +87,10 @@ impl Finding {
         }
     }
 
+    pub fn graded(self, grade: Grade) -> Self {
+        Self { grade, ..self }
+    }
+
     pub fn repaired_by(self, edits: impl IntoIterator<Item = Edit>) -> Self {
         Self {
             edits: edits.into_iter().collect(),
@@ -98,6 +109,7 @@ impl Finding {
             .help(self.help);
         Self {
             severity: self.severity,
+            grade: self.grade,
             applied: self.applied,
             repair: self.repair.map(clean),
             ..text
@@ -112,6 +124,11 @@ impl Finding {
     /// It is printed for the job, and annotated.
     pub fn concerns_user(&self) -> bool {
         self.matters() && self.code.rule().audience == Audience::User
+    }
+
+    /// It is not told until the outcome confirms it.
+    pub fn is_suspicion(&self) -> bool {
+        self.grade == Grade::Suspected && !self.applied && self.concerns_user()
     }
 
     /// srun made the repair before the step began, and told the user.

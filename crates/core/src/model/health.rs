@@ -69,6 +69,10 @@ pub struct GpuHealth {
     /// As NVML knows it. For a MIG instance, its parent.
     pub card: Option<Card>,
     pub mig: bool,
+    /// Its compute mode allows one process at a time.
+    pub is_exclusive: bool,
+    /// Its compute mode allows none.
+    pub is_prohibited: bool,
     /// What shows that it is off the bus.
     pub lost: Option<String>,
     /// The driver fails to initialise it, so that opening it gives an I/O error.

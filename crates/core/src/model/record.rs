@@ -74,6 +74,7 @@ pub enum Stage {
     Node,
     Run,
     Watcher,
+    End,
 }
 
 /// As much as is known of one of the job's GPUs.
@@ -160,6 +161,9 @@ pub struct Record {
     pub verdict: Verdict,
     #[serde(deserialize_with = "known_findings")]
     pub findings: Vec<Finding>,
+    /// The GPU time that the step held on this node, if it was lost to the first of the findings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_gpu_seconds: Option<u64>,
     /// How many of its least severe findings did not fit in the line.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub omitted: Option<usize>,
@@ -319,7 +323,7 @@ mod tests {
     }
 
     #[test]
-    fn the_largest_report_makes_one_line_under_8_kb_with_every_code() {
+    fn the_largest_report_makes_one_line_under_8_kb_with_every_error() {
         let text = "\"\n".repeat(5000);
         let finding = |code: &Code| Finding {
             message: text.clone(),
@@ -345,12 +349,17 @@ mod tests {
             "{} bytes",
             line.len()
         );
+        let record: Record = serde_json::from_str(&line).unwrap();
         assert_eq!(
-            serde_json::from_str::<Record>(&line)
-                .unwrap()
-                .findings
-                .len(),
+            record.findings.len() + record.omitted.unwrap_or(0),
             Code::ALL.len()
         );
+        let is_error = |code: &&Code| code.rule().severity == Severity::Error;
+        for code in Code::ALL.iter().filter(is_error) {
+            assert!(
+                record.findings.iter().any(|finding| finding.code == *code),
+                "{code}"
+            );
+        }
     }
 }

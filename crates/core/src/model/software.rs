@@ -26,6 +26,8 @@ pub struct Software {
     /// CUDA.
     pub skipped_activation: Vec<String>,
     pub container: Option<Container>,
+    /// The NVRTC that the process has loaded, which compiles its kernels as it runs.
+    pub compiler: Option<Compiler>,
     /// The process has a GPU's memory mapped, which overrules what its files predict.
     pub holds_gpu: bool,
     /// Why parts of it could not be read.
@@ -38,6 +40,10 @@ impl Software {
         self.builds
             .iter()
             .filter(|build| self.listing || build.usage != Usage::Installed)
+    }
+
+    pub fn has_cuda_build(&self) -> bool {
+        self.in_use().any(|build| build.backend == Backend::Cuda)
     }
 
     /// For a process whose library path is not known. True if there was something to forget.
@@ -159,6 +165,14 @@ pub struct Missing {
     pub soname: String,
     /// A copy that the loader does not look at, or else another version.
     pub nearest: Option<String>,
+    /// The cuDNN that needs it, if that belongs to another major release of CUDA than the build.
+    pub for_foreign_cudnn: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Compiler {
+    pub path: String,
+    pub release: Release,
 }
 
 /// A library that loads in place of the environment's own, and is too old for it.
@@ -175,6 +189,11 @@ pub struct Shadowed {
 #[serde(rename_all = "lowercase")]
 pub enum Libcuda {
     Missing,
+    /// The loader gives up at this file, which is too short to be a library.
+    Damaged {
+        path: String,
+        bytes: u64,
+    },
     Found(DriverLibrary),
 }
 

@@ -1,11 +1,17 @@
-use crate::code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity};
+use crate::{
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
+    failure::{Inquiry, symptom::Symptom},
+    model::finding::Finding,
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Suspected,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::Never,
     found_by: FoundBy::CheckOf(Code::LibcudaMissing),
+    confirm: Some(confirm),
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };
@@ -39,3 +45,30 @@ const EXAMPLE: &str = r#"{
         }
     ]
 }"#;
+
+/// The code at fault may be in any library or extension that the program loads.
+fn confirm(inquiry: &Inquiry) -> Option<Finding> {
+    let facts = inquiry.facts();
+    if inquiry.symptom != Symptom::NoKernel || !facts.holds_nvidia_gpu() {
+        return None;
+    }
+    let cards = facts.reachable_cards()?;
+    let (major, minor) = cards.first()?.capability?;
+    if cards
+        .iter()
+        .any(|card| card.capability != Some((major, minor)))
+    {
+        return None;
+    }
+    let model = cards[0].model.as_deref().unwrap_or("this GPU");
+    Some(
+        Finding::new(
+            Code::ArchUnsupported,
+            format!("the program, or an extension that it loads, has no code for {model}"),
+        )
+        .evidence([format!("that card has compute capability {major}.{minor}")])
+        .help(format!(
+            "use a build that has sm_{major}{minor}, or ask for another type of GPU"
+        )),
+    )
+}

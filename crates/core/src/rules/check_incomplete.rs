@@ -1,14 +1,16 @@
 use crate::{
     checks,
-    code::{Audience, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Family, FoundBy, Grade, Repairs, Rule, Severity},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
+    grade: Grade::Certain,
     audience: Audience::Admin,
     family: Family::Own,
     repairs: Repairs::Never,
     found_by: FoundBy::Check(checks::node::unanswered),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -1,6 +1,6 @@
 use crate::{
     checks::ownership::Ownership,
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{
         devices::{GpuId, paths},
         facts::Facts,
@@ -11,10 +11,12 @@ use crate::{
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Certain,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::Never,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -1,11 +1,13 @@
-use crate::code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity};
+use crate::code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Certain,
     audience: Audience::User,
     family: Family::Node,
     repairs: Repairs::Never,
     found_by: FoundBy::CheckOf(Code::DriverMissing),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

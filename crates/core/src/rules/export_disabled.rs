@@ -2,16 +2,18 @@ use wire::step::StepId;
 
 use crate::{
     checks::ownership::Ownership,
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{environment::EXPORT, facts::Facts, finding::Finding},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
+    grade: Grade::Likely,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::OptIn,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

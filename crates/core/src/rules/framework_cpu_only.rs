@@ -1,11 +1,21 @@
-use crate::code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity};
+use crate::{
+    checks::software::builds::cure_for_cpu_build,
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
+    failure::{Inquiry, symptom::Symptom},
+    model::{
+        finding::Finding,
+        software::{Backend, Kind},
+    },
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
+    grade: Grade::Suspected,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::Never,
     found_by: FoundBy::CheckOf(Code::LibcudaMissing),
+    confirm: Some(confirm),
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };
@@ -20,8 +30,8 @@ job runs without an error, many times slower, while its GPU stands idle.
 **Evidence.** The copy that Python imports, and any that it hides.
 
 **Cure.** Install a CUDA build; give conda `CONDA_OVERRIDE_CUDA=12` or the like. Remove a copy \
-in `~/.local`, or set `PYTHONNOUSERSITE=1`. A step that is meant for the CPU can say so with \
-`--gres=none`, or an empty `CUDA_VISIBLE_DEVICES`.
+in `~/.local`, or set `PYTHONNOUSERSITE=1`. A job that is meant for the CPU should ask for no \
+GPU, and such a step can give srun `--gres=none`.
 ";
 
 const EXAMPLE: &str = r#"{
@@ -36,3 +46,27 @@ const EXAMPLE: &str = r#"{
         }
     ]
 }"#;
+
+/// The framework has said so itself, and its files do not say otherwise.
+fn confirm(inquiry: &Inquiry) -> Option<Finding> {
+    let names = [("Torch", Kind::Torch), ("jaxlib", Kind::Jax)];
+    let named = names
+        .into_iter()
+        .find(|(name, _)| inquiry.line.contains(name));
+    let kind = named.map_or(Kind::Program, |(_, kind)| kind);
+    let is_refuted = kind != Kind::Program
+        && inquiry
+            .build_of(kind)
+            .is_some_and(|build| build.backend == Backend::Cuda);
+    if inquiry.symptom != Symptom::CpuBuild || is_refuted {
+        return None;
+    }
+    Some(
+        Finding::new(
+            Code::FrameworkCpuOnly,
+            format!("{} is a CPU build, so it cannot use a GPU", kind.name()),
+        )
+        .quoting("{}", &[inquiry.line])
+        .help(cure_for_cpu_build(kind)),
+    )
+}

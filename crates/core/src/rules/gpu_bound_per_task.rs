@@ -1,6 +1,7 @@
 use crate::{
     checks::{gpus, ownership::Ownership},
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
+    failure::Inquiry,
     model::{
         facts::{Allocation, Facts},
         finding::Finding,
@@ -9,10 +10,12 @@ use crate::{
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
+    grade: Grade::Likely,
     audience: Audience::User,
     family: Family::Device,
     repairs: Repairs::Never,
     found_by: FoundBy::Check(check),
+    confirm: Some(confirm),
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };
@@ -54,4 +57,15 @@ fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
         Finding::new(Code::GpuBoundPerTask, message)
             .help("for NCCL or CUDA IPC between tasks, add --gres-flags=allow-task-sharing")
     })
+}
+
+fn confirm(inquiry: &Inquiry) -> Option<Finding> {
+    let facts = inquiry.facts();
+    let finding = check(facts, &crate::checks::ownership::of(facts))?;
+    let (_, count) = facts.gpu_counts()?;
+    Some(
+        Finding::new(Code::GpuBoundPerTask, "the tasks cannot open each other's GPUs, so their transfers failed")
+            .evidence([finding.message])
+            .help(format!("ask for --gpus-per-node={count} in place of --gpus-per-task or --gpu-bind, and choose the device by SLURM_LOCALID")),
+    )
 }

@@ -1,14 +1,16 @@
 use crate::{
     checks,
-    code::{Audience, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Family, FoundBy, Grade, Repairs, Rule, Severity},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
+    grade: Grade::Likely,
     audience: Audience::User,
     family: Family::Node,
     repairs: Repairs::Never,
     found_by: FoundBy::Check(checks::node::busy),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

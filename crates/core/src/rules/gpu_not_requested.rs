@@ -1,15 +1,19 @@
 use crate::{
     checks::ownership::Ownership,
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
+    failure::{Inquiry, symptom::Symptom},
+    model::facts::Allocation,
     model::{facts::Facts, finding::Finding},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
+    grade: Grade::Suspected,
     audience: Audience::User,
     family: Family::Device,
     repairs: Repairs::Never,
     found_by: FoundBy::Check(check),
+    confirm: Some(confirm),
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };
@@ -17,15 +21,15 @@ pub const RULE: Rule = Rule {
 const EXPLANATION: &str = "\
 A step that seems to want a GPU was given none.
 
-**Cause.** Choosing a GPU node by partition, constraint or name allocates no GPU. This is \
-reported when the program calls CUDA or carries GPU code and runs on a GPU node, or when a job \
-without GPUs gives a bare `--gpu-preflight` or `deep`.
+**Cause.** Choosing a GPU node by partition, constraint or name allocates no GPU, and \
+`--gres=none` or `SLURM_GRES=none` keeps the job's from a step. This is reported when the \
+program then fails for want of one, or when a job without GPUs gives a bare `--gpu-preflight` or \
+`deep`.
 
 **Evidence.** The program, and what shows that it uses CUDA.
 
 **Cure.** Ask for a GPU with `--gres=gpu:1` or `--gpus=1`. No mask is invented, since the GPUs \
-belong to other jobs. If the program is meant to run on the CPU, give \
-`--gpu-preflight=ignore=gpu-not-requested`.
+belong to other jobs.
 ";
 
 const EXAMPLE: &str = r#"{
@@ -33,25 +37,16 @@ const EXAMPLE: &str = r#"{
     "/program": {"path": "./train", "needs_cuda": "it calls cuInit"}
 }"#;
 
+const HELP: &str = "ask for one with --gres=gpu:1; choosing a GPU node does not";
+
 fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
-    let task = facts
-        .task
-        .as_ref()
-        .filter(|_| *ownership == Ownership::NoGpus)?;
+    let task = facts.task.as_ref()?;
     // `--gres=none` inside a GPU job is a choice.
-    if task.job_has_gpus {
+    if *ownership != Ownership::NoGpus || task.job_has_gpus || may_have_unnamed_gpus(facts)? {
         return None;
     }
-    // With counts only, Slurm does not tell a job that it has GPUs.
-    let has_any = facts.devices.has_nvidia() || facts.devices.other_vendor;
-    if has_any && !facts.setup.known()?.gres.is_managed() {
-        return None;
-    }
-    let finding = match facts
-        .program
-        .known()
-        .and_then(|program| Some((&program.path, program.needs_cuda.as_ref()?)))
-    {
+    let program = facts.program.known();
+    let finding = match program.and_then(|it| Some((&it.path, it.needs_cuda.as_ref()?))) {
         Some((path, sign)) => Finding::new(
             Code::GpuNotRequested,
             "the program uses CUDA, and this step asked for no GPU",
@@ -63,5 +58,51 @@ fn check(facts: &Facts, ownership: &Ownership) -> Option<Finding> {
         ),
         None => return None,
     };
-    Some(finding.help("ask for one with --gres=gpu:1; choosing a GPU node does not"))
+    let grade = if task.expects_gpus {
+        Grade::Likely
+    } else {
+        Grade::Suspected
+    };
+    Some(finding.help(HELP).graded(grade))
+}
+
+/// With counts only, Slurm does not tell a job that it has GPUs.
+fn may_have_unnamed_gpus(facts: &Facts) -> Option<bool> {
+    let has_any = facts.devices.has_nvidia() || facts.devices.other_vendor;
+    Some(has_any && !facts.setup.known()?.gres.is_managed())
+}
+
+fn confirm(inquiry: &Inquiry) -> Option<Finding> {
+    let facts = inquiry.facts();
+    let task = facts.task.as_ref()?;
+    let is_other_refusal =
+        inquiry.symptom == Symptom::StepRefused && !inquiry.line.contains("generic resource");
+    if task.allocation != Allocation::None || is_other_refusal || may_have_unnamed_gpus(facts)? {
+        return None;
+    }
+    if task.job_has_gpus {
+        let finding = Finding::new(
+            Code::GpuNotRequested,
+            "the job has a GPU, and the srun step that needed it was given none",
+        );
+        return Some(match inquiry.failure.slurm_variables.get("SLURM_GRES") {
+            Some(value) if value.eq_ignore_ascii_case("none") => finding
+                .evidence(["SLURM_GRES=none came from the shell that submitted the job"])
+                .help("put `unset SLURM_GRES` at the top of the script"),
+            _ => finding.help("give that srun --gres=gpu:1"),
+        });
+    }
+    let place = if facts.devices.has_nvidia() {
+        "this node has GPUs, and they belong to the jobs that ask for them"
+    } else {
+        "this node has no NVIDIA GPU"
+    };
+    Some(
+        Finding::new(
+            Code::GpuNotRequested,
+            "the program needs a GPU, and the job asked for none",
+        )
+        .evidence([place])
+        .help(HELP),
+    )
 }

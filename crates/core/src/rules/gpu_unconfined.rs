@@ -1,6 +1,6 @@
 use crate::{
     checks::{gpus, ownership::Ownership},
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{
         devices,
         facts::{Allocation, Facts},
@@ -12,10 +12,12 @@ use crate::{
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
+    grade: Grade::Likely,
     audience: Audience::Admin,
     family: Family::Device,
     repairs: Repairs::OptIn,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -1,14 +1,16 @@
 use crate::{
     checks,
-    code::{Audience, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Family, FoundBy, Grade, Repairs, Rule, Severity},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Suspected,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::Never,
     found_by: FoundBy::Checks(checks::software::all),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -1,11 +1,17 @@
-use crate::code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity};
+use crate::{
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
+    failure::{Inquiry, symptom::Symptom},
+    model::finding::Finding,
+};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Suspected,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::ByDefault,
     found_by: FoundBy::CheckOf(Code::LibcudaMissing),
+    confirm: Some(confirm),
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };
@@ -43,3 +49,20 @@ const EXAMPLE: &str = r#"{
         "is_stub": true
     }
 }"#;
+
+/// Only the stub says that it is one.
+fn confirm(inquiry: &Inquiry) -> Option<Finding> {
+    let facts = inquiry.facts();
+    if inquiry.symptom != Symptom::Stub
+        || inquiry.failure.uses_container
+        || !facts.holds_nvidia_gpu()
+    {
+        return None;
+    }
+    let driver = facts.devices.driver.as_ref()?;
+    Some(
+        Finding::new(Code::LibcudaStub, "the program got the stub of libcuda that is meant only for linking")
+            .evidence([format!("the node has the real driver, {driver}")])
+            .help("take the folder named stubs out of LD_LIBRARY_PATH, or put `gpu-preflight run --` before the program"),
+    )
+}

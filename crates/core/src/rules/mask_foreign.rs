@@ -1,15 +1,17 @@
 use crate::{
     checks::ownership::Ownership,
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{facts::Facts, finding::Finding},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
+    grade: Grade::Likely,
     audience: Audience::User,
     family: Family::Mask,
     repairs: Repairs::ByDefault,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -5,7 +5,7 @@ use crate::{
         mask::{before_task_prolog, is_cudas_concern},
         ownership::Ownership,
     },
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{
         facts::Facts,
         finding::Finding,
@@ -15,10 +15,12 @@ use crate::{
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Certain,
     audience: Audience::User,
     family: Family::Mask,
     repairs: Repairs::ByDefault,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

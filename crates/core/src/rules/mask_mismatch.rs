@@ -1,14 +1,16 @@
 use crate::{
     checks,
-    code::{Audience, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Family, FoundBy, Grade, Repairs, Rule, Severity},
 };
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Certain,
     audience: Audience::User,
     family: Family::Mask,
     repairs: Repairs::ByDefault,
     found_by: FoundBy::Check(checks::mask::selection),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

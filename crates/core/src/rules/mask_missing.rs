@@ -1,11 +1,13 @@
-use crate::code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity};
+use crate::code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Warning,
+    grade: Grade::Likely,
     audience: Audience::User,
     family: Family::Mask,
     repairs: Repairs::ByDefault,
     found_by: FoundBy::CheckOf(Code::MaskMismatch),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

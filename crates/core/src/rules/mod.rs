@@ -7,6 +7,8 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::cause_unknown::ruled_out;
+pub use self::gpu_unused::not_seen_within as gpu_unused;
 use crate::code::Rule;
 
 macro_rules! registry {
@@ -45,6 +47,7 @@ registry! {
     mod mask_invalid => MaskInvalid "mask-invalid";
     mod mask_mismatch => MaskMismatch "mask-mismatch";
     mod mask_missing => MaskMissing "mask-missing";
+    mod mask_hidden => MaskHidden "mask-hidden";
     mod mask_order => MaskOrder "mask-order";
     mod mask_foreign => MaskForeign "mask-foreign";
     mod export_disabled => ExportDisabled "export-disabled";
@@ -57,6 +60,7 @@ registry! {
     mod memlock_low => MemlockLow "memlock-low";
     mod cuda_init_failed => CudaInitFailed "cuda-init-failed";
     mod libcuda_missing => LibcudaMissing "libcuda-missing";
+    mod libcuda_damaged => LibcudaDamaged "libcuda-damaged";
     mod libcuda_stub => LibcudaStub "libcuda-stub";
     mod libcuda_compat => LibcudaCompat "libcuda-compat";
     mod driver_too_old => DriverTooOld "driver-too-old";
@@ -66,6 +70,16 @@ registry! {
     mod library_missing => LibraryMissing "library-missing";
     mod library_shadowed => LibraryShadowed "library-shadowed";
     mod container_no_gpu => ContainerNoGpu "container-no-gpu";
+    mod gpu_unused => GpuUnused "gpu-unused";
+    mod gpu_ordinal => GpuOrdinal "gpu-ordinal";
+    mod gpu_exclusive => GpuExclusive "gpu-exclusive";
+    mod gpu_out_of_memory => GpuOutOfMemory "gpu-out-of-memory";
+    mod address_space_low => AddressSpaceLow "address-space-low";
+    mod request_ignored => RequestIgnored "request-ignored";
+    mod module_unavailable => ModuleUnavailable "module-unavailable";
+    mod slurm_variable_inherited => SlurmVariableInherited "slurm-variable-inherited";
+    mod built_elsewhere => BuiltElsewhere "built-elsewhere";
+    mod cause_unknown => CauseUnknown "cause-unknown";
     mod gres_unlisted => GresUnlisted "gres-unlisted";
     mod gres_missing => GresMissing "gres-missing";
     mod gres_duplicate => GresDuplicate "gres-duplicate";

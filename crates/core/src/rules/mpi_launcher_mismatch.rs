@@ -1,6 +1,6 @@
 use crate::{
     checks::{ownership::Ownership, pmi::loads},
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{
         facts::Facts,
         finding::Finding,
@@ -10,10 +10,12 @@ use crate::{
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Certain,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::Never,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -1,11 +1,13 @@
-use crate::code::{Audience, Family, FoundBy, Repairs, Rule, Severity};
+use crate::code::{Audience, Family, FoundBy, Grade, Repairs, Rule, Severity};
 
 pub const RULE: Rule = Rule {
     severity: Severity::Error,
+    grade: Grade::Certain,
     audience: Audience::Admin,
     family: Family::Own,
     repairs: Repairs::Never,
     found_by: FoundBy::Audit,
+    confirm: None,
     explanation: EXPLANATION,
     example: None,
 };

@@ -5,7 +5,7 @@ use crate::{
         ownership::Ownership,
         pmi::{is_under_mpirun, loads, unset},
     },
-    code::{Audience, Code, Family, FoundBy, Repairs, Rule, Severity},
+    code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     model::{
         facts::Facts,
         finding::Finding,
@@ -15,10 +15,12 @@ use crate::{
 
 pub const RULE: Rule = Rule {
     severity: Severity::Note,
+    grade: Grade::Likely,
     audience: Audience::User,
     family: Family::Software,
     repairs: Repairs::ByDefault,
     found_by: FoundBy::Check(check),
+    confirm: None,
     explanation: EXPLANATION,
     example: Some(EXAMPLE),
 };

@@ -1,12 +1,14 @@
 //! Runs each rule's example through the checks, and holds its message to a snapshot.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{
     checks::{self, testing::Node},
     code::{Code, FoundBy},
+    failure::{self, Failure, last_words::LastWords, lines::Matcher},
     message,
-    model::{config::Config, facts::Facts},
+    model::{config::Config, facts::Facts, finding::Finding},
     policy::Policy,
     repair,
 };
@@ -20,7 +22,7 @@ fn healthy() -> Facts {
         .facts()
 }
 
-fn changed_by(example: &str) -> Facts {
+fn changed_by(example: &str) -> Value {
     let mut facts = serde_json::to_value(healthy()).unwrap();
     for (pointer, value) in serde_json::from_str::<Map<String, Value>>(example).unwrap() {
         let mut place = &mut facts;
@@ -32,7 +34,23 @@ fn changed_by(example: &str) -> Facts {
         }
         *place = value;
     }
-    serde_json::from_value(facts).unwrap()
+    facts
+}
+
+fn findings_of(example: &str) -> Vec<Finding> {
+    let changed = changed_by(example);
+    let facts = Facts::deserialize(&changed).unwrap();
+    let Some(output) = changed["output"].as_str() else {
+        return repair::replay(&facts, &Policy::new(Config::default(), None), true).findings;
+    };
+    let failure = Failure {
+        step: facts,
+        ..Option::deserialize(&changed["failure"])
+            .unwrap()
+            .unwrap_or_default()
+    };
+    let words = LastWords::read(output, &Matcher::for_tail());
+    Vec::from_iter(failure::explain(&words, &failure))
 }
 
 #[test]
@@ -45,13 +63,12 @@ fn each_example_emits_its_code_with_the_message_of_its_snapshot() {
     for code in Code::ALL {
         let Some(example) = code.rule().example else {
             assert!(
-                matches!(code.rule().found_by, FoundBy::Audit),
+                matches!(code.rule().found_by, FoundBy::Audit) || *code == Code::GpuUnused,
                 "{code} needs an example"
             );
             continue;
         };
-        let policy = Policy::new(Config::default(), None);
-        let findings = repair::replay(&changed_by(example), &policy, true).findings;
+        let findings = findings_of(example);
         let Some(finding) = findings.iter().find(|finding| finding.code == *code) else {
             panic!("the example of {code} gives {findings:#?}");
         };

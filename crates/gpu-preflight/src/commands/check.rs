@@ -11,7 +11,7 @@ use host::{deadline, node_facts::NodeFacts, step::Place};
 use inspect::{
     engine::{AskNvml, Engine, Outcome, Subject},
     jupyter::{self, Start},
-    launch,
+    launch::{self, Launch, Unread},
     process::Process,
     view::View,
 };
@@ -21,7 +21,7 @@ use preflight_core::{
     model::{
         config::Config,
         environment::Environment,
-        facts::Facts,
+        facts::{Allocation, Facts},
         finding::Finding,
         record::{Record, SCHEMA},
         software::Kernel,
@@ -141,10 +141,10 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
     {
         software.forget_search_results(false);
     }
-    outcome
-        .facts
-        .gaps
-        .extend(aim.doubt.into_iter().chain(doubt));
+    let software = outcome.facts.software.known();
+    let unread = aim.unread.and_then(|unread| unread.gap(software));
+    let gaps = [aim.doubt, doubt, without_gpu(&outcome.facts), unread];
+    outcome.facts.gaps.extend(gaps.into_iter().flatten());
     if !outcome.facts.gaps.is_empty() {
         outcome.decision = repair::replay(&outcome.facts, &policy, false);
     }
@@ -153,6 +153,21 @@ fn look(arguments: &Arguments) -> Result<Checked, String> {
         earlier: step.as_ref().map(earlier).unwrap_or_default(),
         facts: outcome.facts,
     })
+}
+
+/// Nothing was found wrong with a GPU that is not there, which is far from `ok`.
+fn without_gpu(facts: &Facts) -> Option<String> {
+    let place = match facts.allocation() {
+        _ if facts.holds_nvidia_gpu() => return None,
+        Some(Allocation::None) => "this step has no GPU",
+        _ if facts.devices.has_nvidia() && !facts.may_hold_other_vendors_gpus() => {
+            "no GPU can be opened from here"
+        }
+        _ => "there is no NVIDIA GPU here",
+    };
+    Some(format!(
+        "{place}, so no driver, GPU or CUDA build was checked; run this in a GPU job, as with `srun --gres=gpu:1 gpu-preflight check`"
+    ))
 }
 
 /// A registration with the fabric that has outlasted CUDA's wait once is not given that long again.
@@ -186,6 +201,7 @@ struct Aim {
     kernel: Option<Kernel>,
     /// Why its library path is not known.
     doubt: Option<String>,
+    unread: Option<Unread>,
 }
 
 fn aim(arguments: &Arguments, environment: &Environment) -> Result<Aim, String> {
@@ -207,6 +223,7 @@ fn aim(arguments: &Arguments, environment: &Environment) -> Result<Aim, String> 
                     environment,
                     kernel: Some(kernel),
                     doubt,
+                    unread: None,
                 })
             },
         );
@@ -222,7 +239,9 @@ fn aim(arguments: &Arguments, environment: &Environment) -> Result<Aim, String> 
                 {
                     return Err(format!("{}: no such program", name.display()));
                 }
+                let launch = Launch::read(&View::default(), &command, &environment);
                 Ok(Aim {
+                    unread: Unread::of(&launch, &name.to_string_lossy()),
                     command,
                     environment,
                     ..Aim::default()

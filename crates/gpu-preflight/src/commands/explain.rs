@@ -1,8 +1,10 @@
 //! `explain`: the registry, for a terminal or as the reference page.
 
-use preflight_core::code::{Audience, Code, Repairs};
+use std::path::PathBuf;
 
-use super::{Status, print};
+use preflight_core::code::{Audience, Code, Grade, Repairs};
+
+use super::{Status, explain_log, print};
 
 const WIDTH: usize = 100;
 
@@ -13,9 +15,15 @@ pub struct Arguments {
     /// Print the reference page of all findings
     #[arg(long, conflicts_with = "code")]
     markdown: bool,
+    /// Name the likely causes of the errors in a job's output; - is stdin. Exit 1 if there are any
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["code", "markdown"])]
+    log: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments) -> Status {
+    if let Some(path) = &arguments.log {
+        return explain_log::run(path);
+    }
     let text = match arguments.code {
         Some(code) => format!(
             "{code} ({})\n\n{}",
@@ -43,7 +51,12 @@ fn traits(code: Code) -> String {
         Repairs::OptIn => ", repaired if the site opts in",
         Repairs::ByDefault => ", repaired",
     };
-    format!("{}{audience}{repairs}", entry.severity)
+    let grade = if entry.grade == Grade::Suspected {
+        ", held until the outcome confirms it"
+    } else {
+        ""
+    };
+    format!("{}{audience}{repairs}{grade}", entry.severity)
 }
 
 fn wrapped(text: &str) -> String {

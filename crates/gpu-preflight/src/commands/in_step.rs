@@ -64,15 +64,18 @@ pub fn ask(
     }
 }
 
+/// False if the step has no recorder.
+pub fn tell_recorder(message: &ToRecorder, step: &Step) -> bool {
+    let (Ok(packet), Ok(socket)) = (protocol::encode(message), UnixDatagram::unbound()) else {
+        return false;
+    };
+    let path = JobFolder::of(step.job, step.uid).socket(step.id);
+    socket.set_nonblocking(true).is_ok() && socket.send_to(&packet, path).is_ok()
+}
+
 /// Hands the report to the step's recorder. Without one, syslog is all that a user can write to.
 pub fn record(text: &str, step: &Step, once: &Once) {
-    if let Ok(packet) = protocol::encode(&ToRecorder::Report(text.to_owned()))
-        && let Ok(socket) = UnixDatagram::unbound()
-        && socket.set_nonblocking(true).is_ok()
-        && socket
-            .send_to(&packet, JobFolder::of(step.job, step.uid).socket(step.id))
-            .is_ok()
-    {
+    if tell_recorder(&ToRecorder::Report(text.to_owned()), step) {
         return;
     }
     let Ok(report) = serde_json::from_str::<Report>(text) else {

@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod explain;
+mod explain_log;
 mod in_step;
 pub mod manual;
 mod node;
@@ -36,7 +37,7 @@ enum Command {
     Check(check::Arguments),
     /// Check a command, repair its environment, and run it
     Run(run::Arguments),
-    /// Show a finding's cause, evidence and cure, or list the findings
+    /// Show a finding's cause, evidence and cure, or name the likely causes in a job's output
     Explain(explain::Arguments),
     /// Sum up the records in log files: which faults lead, on which nodes, and for which users
     Report(report::Arguments),

@@ -4,8 +4,9 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::ErrorKind,
-    os::unix::fs::{DirBuilderExt, MetadataExt},
-    path::PathBuf,
+    os::unix::fs::{DirBuilderExt, MetadataExt, symlink},
+    path::{Path, PathBuf},
+    process,
     time::Duration,
 };
 
@@ -26,12 +27,40 @@ impl<'a> Once<'a> {
         }
     }
 
+    fn has_own_folder(&self) -> bool {
+        let _ = DirBuilder::new().mode(0o700).create(&self.folder);
+        fs::symlink_metadata(&self.folder)
+            .is_ok_and(|status| status.is_dir() && status.uid() == self.step.uid)
+    }
+
+    /// Takes the GPUs of the mask `new` for the processes whose mask was `old`. False if a running
+    /// process that had another mask has taken them, since those two were meant to be apart.
+    pub fn claim_mask(&self, old: &str, new: &str) -> bool {
+        if !self.has_own_folder() {
+            return true;
+        }
+        // A link is made whole or not at all, and holds its text.
+        let claim = self.folder.join(format!(
+            "{}.{} mask {}",
+            self.step.job,
+            self.step.id,
+            new.replace('/', " ")
+        ));
+        let take = || symlink(format!("{} {old}", process::id()), &claim).is_ok();
+        if take() {
+            return true;
+        }
+        let holder = fs::read_link(&claim).unwrap_or_default();
+        match holder.to_string_lossy().split_once(' ') {
+            Some((pid, theirs)) if Path::new("/proc").join(pid).exists() => theirs == old,
+            Some(_) => fs::remove_file(&claim).is_ok() && take(),
+            None => true,
+        }
+    }
+
     /// Without a folder of the user's own, every task speaks.
     pub fn is_first(&self, per_job: bool, key: &str) -> bool {
-        let _ = DirBuilder::new().mode(0o700).create(&self.folder);
-        if !fs::symlink_metadata(&self.folder)
-            .is_ok_and(|status| status.is_dir() && status.uid() == self.step.uid)
-        {
+        if !self.has_own_folder() {
             return true;
         }
         let scope = if per_job {

@@ -11,9 +11,12 @@ use std::{
 };
 
 use host::step::Place;
-use preflight_core::{model::environment::Environment, moment::Moment};
+use preflight_core::{
+    model::{environment::Environment, mask},
+    moment::Moment,
+};
 use wire::{
-    message::{Notice, Verdict},
+    message::{Notice, ToRecorder, Verdict},
     option::Mode,
     step::{Origin, Step},
 };
@@ -104,8 +107,30 @@ fn ask(arguments: &Arguments, environment: &Environment) -> Result<Verdict, Stri
     } else {
         Mode::Fix
     });
-    let verdict = in_step::ask(&step, moment, &arguments.command, environment)?;
+    let mut verdict = in_step::ask(&step, moment, &arguments.command, environment)?;
     let once = Once::open(&step);
+    // Where tasks are bound, the same mask is another card for each.
+    if let Some((_, Some(new))) = verdict
+        .edits
+        .iter()
+        .find(|(name, _)| name == mask::VARIABLE)
+        && let Some(old) = environment.text(mask::VARIABLE).filter(|_| step.job != 0)
+        && !once.claim_mask(
+            &old,
+            &format!(
+                "{new} of {}",
+                environment.text(step.id.gpu_variable()).unwrap_or_default()
+            ),
+        )
+    {
+        verdict = in_step::ask(
+            &step,
+            Moment::Run(Mode::Warn),
+            &arguments.command,
+            environment,
+        )?;
+        verdict.stop = arguments.strict;
+    }
     // A step's tasks speak once between them. A script that runs several commands hears of each.
     let is_first = |notice: &&Notice| step.tasks < 2 || once.is_first(false, &notice.key);
     // A command that is not run always says why.
@@ -124,6 +149,13 @@ fn ask(arguments: &Arguments, environment: &Environment) -> Result<Verdict, Stri
         && let Some(report) = verdict.report.as_ref().filter(is_first)
     {
         in_step::record(&report.text, &step, &once);
+    }
+    for note in verdict
+        .notes
+        .iter()
+        .filter(|_| environment.number("SLURM_LOCALID").unwrap_or(0) == 0)
+    {
+        in_step::tell_recorder(&ToRecorder::Leave(note.clone()), &step);
     }
     Ok(verdict)
 }

@@ -5,7 +5,9 @@ mod locate;
 use std::{path::PathBuf, time::Duration};
 
 use nix::unistd::{Uid, User, gethostname, getuid};
-use preflight_core::model::{environment::Environment, facts::Allocation, record::Record};
+use preflight_core::model::{
+    environment::Environment, facts::Allocation, finding::Finding, record::Record,
+};
 use wire::{
     conf,
     option::Mode,
@@ -108,8 +110,26 @@ pub fn records(step: &Step) -> Vec<Record> {
     lines.lines().flat_map(serde_json::from_str).collect()
 }
 
+/// What has been recorded of the job's step `id` on this node.
+pub fn findings(step: &Step, id: StepId) -> Vec<Finding> {
+    let mut records = records(step);
+    records.retain(|record| record.step == Some(id.to_string()));
+    records
+        .into_iter()
+        .flat_map(|record| record.findings)
+        .collect()
+}
+
 pub fn slurm_conf(environment: &Environment) -> PathBuf {
     conf::locate(environment.get("SLURM_CONF").map(PathBuf::from))
+}
+
+/// Whether the step is a batch script, or was started by one.
+pub fn is_in_batch_job(step: &Step, environment: &Environment) -> bool {
+    step.id == StepId::Batch
+        || environment
+            .get("ENVIRONMENT")
+            .is_some_and(|kind| kind == "BATCH")
 }
 
 /// Whether a step without GPUs may be in a job that has some. `job` is what slurmd told the prolog.

@@ -1,5 +1,5 @@
-//! The part that answers every task of one step on one node, and then watches the step. It runs as
-//! the user, outside the job's cgroups, and executes nothing.
+//! The part that answers every task of one step on one node, watches the step, and explains its
+//! end. It runs as the user, outside the job's cgroups, and executes nothing.
 //!
 //! This thread touches no user's file and never writes to one, so it always sees the step end.
 
@@ -16,14 +16,27 @@ use std::{
 
 use host::node_facts::NodeFacts;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use preflight_core::{moment::Moment, policy::Policy};
+use preflight_core::{
+    model::{environment::Environment, record::Report},
+    moment::Moment,
+    policy::Policy,
+};
 use wire::{
-    message::{Answer, Attachment, Notice, Question, StartStep, Started, ToInspector, Verdict},
+    message::{
+        Answer, Attachment, Explaining, Notice, Question, StartStep, Started, Text, ToInspector,
+        Verdict,
+    },
     protocol::{self, Packets, Stream},
+    step::StepId,
 };
 
 pub use self::recorder::Recorder;
-use crate::{engine::Engine, verdict, watcher::Watcher};
+use crate::{
+    engine::Engine,
+    outcome::{self, Exit, FirstTask, Memory, Output},
+    verdict,
+    watcher::Watcher,
+};
 
 /// A task writes its question before it hands the stream over, unless that is very large.
 const FOR_QUESTION: Duration = Duration::from_millis(500);
@@ -33,12 +46,14 @@ const BETWEEN_ALLOWANCES: Duration = Duration::from_secs(600);
 
 struct Inspector {
     engine: Engine,
-    recorder: Arc<Recorder>,
+    memory: Arc<Memory>,
     /// The keys of the notices that some task has been given.
     passed_on: HashSet<String>,
     /// The tasks' `/`, if it is not ours. It stays open for the reads that go through it.
     root: Option<OwnedFd>,
+    first_task: Option<FirstTask>,
     watcher: Option<Watcher>,
+    exit: Exit,
 }
 
 /// Returns when the step has ended.
@@ -49,10 +64,12 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
     let engine = Engine::new(request.step, policy, node, recorder.for_nvml());
     let mut inspector = Inspector {
         engine,
-        recorder,
+        memory: Arc::new(Memory::new(recorder)),
         passed_on: HashSet::new(),
         root: None,
+        first_task: None,
         watcher: None,
+        exit: Exit::Success,
     };
     limit_processor_time(started);
     if plugin.send(&Started::Ready, Instant::now()).is_err() {
@@ -63,6 +80,9 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
         match plugin.receive_with(watch_from.unwrap_or(Instant::now() + BETWEEN_ALLOWANCES)) {
             Ok((ToInspector::Ask(kinds), descriptors)) => inspector.serve(&kinds, descriptors),
             Ok((ToInspector::Redeliver { pid, signals }, _)) => redelivery::start(pid, signals),
+            Ok((ToInspector::TaskFailed(status), _)) if inspector.exit == Exit::Success => {
+                inspector.exit = Exit::of(status)
+            }
             Err(protocol::Error::TimedOut) => {
                 limit_processor_time(started);
                 if let Some(watcher) = &mut inspector.watcher {
@@ -70,12 +90,10 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
                 }
             }
             Err(protocol::Error::Closed) => break,
-            Err(_) => {}
+            Ok(_) | Err(_) => {}
         }
     }
-    if let Some(watcher) = inspector.watcher {
-        watcher.finish();
-    }
+    inspector.finish(plugin);
     // The plugin is waiting for this, and need not wait for the process to be taken down.
     plugin.end_sending();
 }
@@ -97,7 +115,7 @@ impl Inspector {
         let Ok(question) = task.receive::<Question>(Instant::now() + FOR_QUESTION) else {
             return;
         };
-        let (mut top, mut stderr, mut pmi_socket) = (None, None, None);
+        let (mut top, mut stderr, mut stdout, mut pmi_socket) = (None, None, None, None);
         for (kind, descriptor) in kinds.iter().zip(descriptors) {
             match kind {
                 // A step's tasks all enter the same namespace.
@@ -108,19 +126,26 @@ impl Inspector {
                     ))
                 }
                 Attachment::Stderr => stderr = Some(File::from(descriptor)),
+                Attachment::Stdout => stdout = Some(File::from(descriptor)),
                 Attachment::PmiSocket => pmi_socket = Some(descriptor),
             }
         }
-        if let Some(stderr) = stderr
-            && self.watcher.is_none()
-        {
-            // Before the answer, since the task's first act may be `MPI_Init`.
-            self.watcher =
-                Watcher::prepare(&self.engine, &self.recorder, &question, stderr, pmi_socket);
-        }
-
         let deadline = question.deadline;
         let view = verdict::view_for(&question, top.map(Into::into));
+        let is_first = stderr.is_some();
+        if let Some(stderr) = stderr.filter(|_| self.first_task.is_none()) {
+            let task = FirstTask {
+                pid: question.pid,
+                command: Text::words(question.command.clone()),
+                environment: Environment::new(Text::words(question.environment.clone())),
+                observation: question.observation.clone(),
+                view: view.clone(),
+                output: Arc::new(Output::new(stderr, stdout)),
+            };
+            // Before the answer, since the task's first act may be `MPI_Init`.
+            self.watcher = Watcher::prepare(&self.engine, &self.memory, &task, pmi_socket);
+            self.first_task = Some(task);
+        }
         let mut answer = verdict::answer(&mut self.engine, Moment::TaskStart, question, view);
         // A task that has stopped waiting passes nothing on, so the next must not find it done.
         if deadline.time_left().is_zero() {
@@ -128,14 +153,56 @@ impl Inspector {
         }
         if let Answer::Verdict(verdict) = &mut answer {
             self.deduplicate(verdict);
+            self.remember(verdict, is_first);
         }
         let _ = task.send(&answer, deadline.instant());
+        if self.engine.step.id == StepId::Batch {
+            outcome::prepare();
+        }
+    }
+
+    fn remember(&mut self, verdict: &mut Verdict, is_first: bool) {
+        for note in std::mem::take(&mut verdict.notes) {
+            if let Ok(note) = serde_json::from_str(&note.text) {
+                self.memory.note(note);
+            }
+        }
+        if let Some(report) = &verdict.report
+            && let Ok(Report { findings, .. }) = serde_json::from_str(&report.text)
+        {
+            self.memory.was_told(findings);
+        }
+        if verdict.stop {
+            self.exit = Exit::Ended;
+        }
+        if let Some(task) = self.first_task.as_mut().filter(|_| is_first) {
+            for (name, value) in &verdict.edits {
+                task.environment
+                    .edit(name, value.as_ref().map(AsRef::as_ref));
+            }
+        }
+    }
+
+    fn finish(&mut self, plugin: &Packets) {
+        let Some(task) = &self.first_task else { return };
+        if let Some(watcher) = &self.watcher {
+            watcher.finish();
+        }
+        let ask_for_time = || drop(plugin.send(&Explaining, Instant::now()));
+        let text = outcome::conclude(
+            &mut self.engine,
+            task,
+            &self.memory,
+            self.exit,
+            ask_for_time,
+        );
+        task.output.finish(&text);
     }
 
     fn deduplicate(&mut self, verdict: &mut Verdict) {
         let mut is_new = |notice: &Notice| {
             self.passed_on.insert(notice.key.clone())
-                && (!notice.per_job || self.recorder.is_new_in_job(&notice.key))
+                && (!notice.per_job || self.memory.recorder.is_new_in_job(&notice.key))
         };
         verdict.messages.retain(&mut is_new);
         verdict.report = verdict.report.take().filter(is_new);

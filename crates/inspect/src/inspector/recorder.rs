@@ -8,7 +8,7 @@ use std::{
 use preflight_core::model::{health::Target, record::Report};
 use serde::de::DeserializeOwned;
 use wire::{
-    message::{Deadline, ToRecorder},
+    message::{Deadline, Notice, ToRecorder},
     protocol::Packets,
 };
 
@@ -35,6 +35,10 @@ impl Recorder {
         let _ = self
             .socket
             .send(&ToRecorder::Report(report.text()), Instant::now());
+    }
+
+    pub fn leave(&self, note: Notice) {
+        let _ = self.socket.send(&ToRecorder::Leave(note), Instant::now());
     }
 
     /// In doubt it is new, since a message that is repeated does less harm than one that is lost.

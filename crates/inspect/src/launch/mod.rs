@@ -5,6 +5,7 @@
 mod env;
 mod mpirun;
 mod path;
+mod unread;
 mod wrappers;
 
 use std::{
@@ -17,7 +18,7 @@ use std::{
 
 use preflight_core::model::{environment::Environment, mpi::Launcher};
 
-pub use self::{env::Changes, path::find};
+pub use self::{env::Changes, path::find, unread::Unread};
 use self::{mpirun::Mpirun, path::find_runnable};
 use crate::{
     python::{self, Python, invocation::Invocation},

@@ -115,6 +115,11 @@ impl Loader {
         Ok(self.objects[1..].iter().find(|object| is_wanted(object)))
     }
 
+    /// The file that an error was about, and its size, if it is too short to be a library.
+    pub fn too_short(&self) -> Option<(PathBuf, u64)> {
+        self.search.too_short.get().cloned()
+    }
+
     /// Loads `name` for the object at `parent`, unless something of that name is loaded.
     pub fn load(&mut self, name: &OsStr, parent: usize) -> Result<Option<usize>, String> {
         if let Some(loaded) = self

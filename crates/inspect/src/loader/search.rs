@@ -18,6 +18,8 @@ use crate::{
     view::View,
 };
 
+const ELF_HEADER_BYTES: u64 = 64;
+
 pub struct Search {
     view: View,
     architecture: Architecture,
@@ -28,6 +30,8 @@ pub struct Search {
     /// Whether each folder has `glibc-hwcaps`. A wheel's search path is walked for every one of
     /// its libraries.
     tuned: RefCell<HashMap<OsString, bool>>,
+    /// A file at which the loader gives up, and its size.
+    pub too_short: OnceCell<(PathBuf, u64)>,
 }
 
 type Found = Result<Option<Elf>, String>;
@@ -58,6 +62,7 @@ impl Search {
             cache: OnceCell::new(),
             default_folders: OnceCell::new(),
             tuned: RefCell::default(),
+            too_short: OnceCell::new(),
         }
     }
 
@@ -177,7 +182,15 @@ impl Search {
                 ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied => {
                     Ok(None)
                 }
-                _ => Err(error.to_string()),
+                _ => {
+                    if let Ok(status) = self.view.status(path)
+                        && status.is_file()
+                        && status.len() < ELF_HEADER_BYTES
+                    {
+                        let _ = self.too_short.set((path.to_owned(), status.len()));
+                    }
+                    Err(error.to_string())
+                }
             },
         }
     }

@@ -1,6 +1,6 @@
 //! The frameworks that a Python command is sure to import.
 
-use preflight_core::model::software::Kind;
+use preflight_core::model::{mask, software::Kind};
 
 use super::{
     Python, imports,
@@ -49,6 +49,27 @@ fn arranges_its_own(text: &str) -> bool {
         value.is_some_and(|(_, value)| ["\"\"", "''", "-1"].iter().any(|none| value.contains(none)))
     };
     OWN_ARRANGEMENTS.iter().any(|sign| text.contains(sign)) || text.lines().any(hides_gpus)
+}
+
+/// The value that the script's top level gives the mask, if that is its only mention of it.
+pub fn own_mask(text: &str) -> Option<String> {
+    let mut lines = text
+        .lines()
+        .filter(|line| line.contains(mask::VARIABLE) && !line.starts_with('#'));
+    let line = lines.next().filter(|_| lines.next().is_none())?;
+    let statement = line
+        .split(';')
+        .find(|statement| statement.contains(mask::VARIABLE))?;
+    let code: String = statement
+        .split('#')
+        .next()?
+        .replace('\'', "\"")
+        .split_whitespace()
+        .collect();
+    let value = code
+        .strip_prefix(&format!("os.environ[\"{}\"]=\"", mask::VARIABLE))?
+        .strip_suffix('"')?;
+    (!line.starts_with([' ', '\t']) && !value.contains('"')).then(|| value.to_owned())
 }
 
 fn framework(module: &str) -> Option<Kind> {

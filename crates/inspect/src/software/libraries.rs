@@ -30,6 +30,25 @@ pub fn resolve(
     let text = |error: io::Error| error.to_string();
     let program = Elf::open_in(&scene.view, &scene.executable).map_err(text)?;
     let mut loader = Loader::start(&scene.view, &program, &scene.environment)?;
+    let found = follow(scene, python, installed, &mut loader);
+    match loader.too_short() {
+        Some((path, bytes)) if found.is_err() && path.ends_with(libcuda::SONAME) => {
+            Ok(Libcuda::Damaged {
+                path: path.display().to_string(),
+                bytes,
+            })
+        }
+        _ => found,
+    }
+}
+
+fn follow(
+    scene: &Scene,
+    python: Option<&Python>,
+    installed: &mut Installed,
+    loader: &mut Loader,
+) -> Result<Libcuda, String> {
+    let text = |error: io::Error| error.to_string();
     let mut asker = 0;
     if let Some(library) = &installed.library {
         // Each is loaded by the path that Python opens, since `$ORIGIN` is the folder of a link,
@@ -73,8 +92,11 @@ pub fn resolve(
         installed.build.missing.push(Missing {
             soname: soname.to_owned(),
             nearest,
+            for_foreign_cudnn: None,
         });
     }
+    let foreign = foreign_cudnn(scene, loader, &own, installed.build.cuda);
+    installed.build.missing.extend(foreign);
     if let Some(python) = python.filter(|_| !installed.guards_libraries) {
         let own_folders: Vec<_> = own
             .iter()
@@ -96,7 +118,7 @@ pub fn resolve(
             if installed.build.shadowed.is_none()
                 && scene.view.identity(&own) != scene.view.identity(&object.path)
             {
-                installed.build.shadowed = shadowed(python, &loader, object, &own).map_err(text)?;
+                installed.build.shadowed = shadowed(python, loader, object, &own).map_err(text)?;
             }
         }
     }
@@ -114,6 +136,54 @@ pub fn resolve(
         libcuda::identify(scene, &path)
             .map(Libcuda::Found)
             .map_err(text)
+    })
+}
+
+/// cuDNN has one soname for every CUDA, and opens the parts that need cuBLAS only at its first use.
+fn foreign_cudnn(
+    scene: &Scene,
+    loader: &mut Loader,
+    own: &[PathBuf],
+    cuda: Option<Release>,
+) -> Option<Missing> {
+    const PARTS: [(&str, &str); 2] = [
+        ("libcudnn.so.8", "libcudnn_cnn_infer.so.8"),
+        ("libcudnn.so.9", "libcudnn_cnn.so.9"),
+    ];
+    let own_ending = format!(".so.{}", cuda?.0);
+    let (cudnn, part) = PARTS.iter().find_map(|(soname, part)| {
+        let loaded = || {
+            Some(
+                &*loader
+                    .objects
+                    .iter()
+                    .find(|object| object.is_called(soname.as_ref()))?
+                    .path,
+            )
+        };
+        Some((scene.mapped(soname).or_else(loaded)?.to_owned(), part))
+    })?;
+    // pip has chosen the environment's own to match.
+    if own.iter().any(|folder| cudnn.starts_with(folder)) {
+        return None;
+    }
+    let part = loader
+        .load(cudnn.with_file_name(part).as_os_str(), 0)
+        .ok()??;
+    let mut needed = loader.objects[part]
+        .linking
+        .needed
+        .iter()
+        .filter_map(|name| name.to_str());
+    let soname = needed
+        .find(|name| name.starts_with("libcublas") && !name.ends_with(&own_ending))?
+        .to_owned();
+    let is_missing =
+        scene.mapped(&soname).is_none() && loader.load(soname.as_ref(), part).ok()?.is_none();
+    is_missing.then(|| Missing {
+        soname,
+        nearest: None,
+        for_foreign_cudnn: Some(cudnn.display().to_string()),
     })
 }
 

@@ -16,7 +16,7 @@ use std::{
 use preflight_core::{
     model::{
         environment::Environment,
-        software::{Container, Kind, Software, Usage},
+        software::{Compiler, Container, Kind, Software, Usage},
     },
     moment::Moment,
 };
@@ -46,7 +46,7 @@ pub enum Scope {
 impl Scope {
     pub fn at(moment: Moment) -> Self {
         match moment {
-            Moment::TaskStart | Moment::TaskProlog | Moment::Running => Self::Used,
+            Moment::TaskStart | Moment::TaskProlog | Moment::Running | Moment::End => Self::Used,
             Moment::Run(_) => Self::Reachable,
             Moment::Check => Self::All,
         }
@@ -161,6 +161,19 @@ fn read_python(
     Ok(())
 }
 
+/// NVRTC's file is named after its release, as in `libnvrtc.so.11.8.89`. A wheel's has only its soname.
+fn compiler(path: &Path) -> Option<Compiler> {
+    let version = path.file_name()?.to_str()?.strip_prefix("libnvrtc.so.")?;
+    let release = version
+        .parse()
+        .ok()
+        .filter(|_| version.split('.').count() > 2)?;
+    Some(Compiler {
+        path: path.display().to_string(),
+        release,
+    })
+}
+
 pub fn of_process(process: &Process, scope: Scope) -> Result<Software, String> {
     let view = &process.view;
     let scene = Scene {
@@ -195,6 +208,7 @@ pub fn of_process(process: &Process, scope: Scope) -> Result<Software, String> {
     let mut software = reading.finish();
     software.container = process.is_contained.then_some(Container::Running);
     software.holds_gpu = process.holds_gpu;
+    software.compiler = scene.loaded.iter().find_map(|(_, path)| compiler(path));
     if process.environment.is_none()
         && software.forget_search_results(scene.mapped(libcuda::SONAME).is_some())
     {

@@ -1,39 +1,38 @@
-//! Checks the processes that are due, and decides when a finding is certain enough to be told.
+//! Checks the processes that are due, and tells what is certain of them. The rest is held.
 
 use std::{
     collections::{HashMap, HashSet},
     hash::{BuildHasher, RandomState},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use host::deadline;
 use preflight_core::{
+    checks,
     code::{Code, Family},
-    message,
     model::{
-        environment::Environment,
         facts::{Allocation, Facts},
         finding::Finding,
         mask,
-        record::Report,
         software::{Backend, Software},
     },
     moment::Moment,
 };
-use wire::{observation::Observation, option::Mode};
 
 use super::process_table::{ProcessTable, Sweep};
 use crate::{
     engine::{Engine, Subject},
     members,
+    outcome::{
+        FirstTask, Memory, Note,
+        suspects::{self, Suspect},
+    },
     process::Process,
     view::View,
 };
 
 const PATIENCE: Duration = Duration::from_secs(4);
-/// How long a process gets to load what else it has installed, before the framework that it has is
-/// taken as its choice.
-const FOR_RIVAL: Duration = Duration::from_secs(30);
 /// The variables of a process that decide which GPUs it gets.
 const DECIDING: [&str; 3] = [mask::VARIABLE, mask::ORDER, "CUDA_MPS_PIPE_DIRECTORY"];
 
@@ -41,81 +40,72 @@ const DECIDING: [&str; 3] = [mask::VARIABLE, mask::ORDER, "CUDA_MPS_PIPE_DIRECTO
 struct Seen {
     /// Of all that its check depended on.
     digest: u64,
-    can_use_gpu: bool,
-    untold: Vec<Finding>,
-    /// Until then, another framework may turn out to do the work.
-    in_doubt_until: Option<Instant>,
+    /// They are to be told now.
+    certain: Vec<Finding>,
+    suspicions: Vec<Finding>,
 }
 
 pub struct Judge {
     engine: Engine,
-    /// The step's first task's, as are the next two.
+    memory: Arc<Memory>,
+    task: FirstTask,
+    /// That task's.
     cgroups: Option<String>,
-    environment: Environment,
-    observation: Observation,
     seen: HashMap<u32, Seen>,
-    told: HashSet<String>,
+    gpu_users: HashSet<u32>,
     hasher: RandomState,
-    /// Some process of the step could use the GPU, so one that cannot may be doing other work.
-    had_gpu_user: bool,
 }
 
 impl Judge {
-    pub fn new(
-        engine: Engine,
-        first_task: u32,
-        environment: Environment,
-        observation: Observation,
-    ) -> Self {
+    pub fn new(engine: Engine, memory: Arc<Memory>, task: FirstTask) -> Self {
         Self {
             engine,
-            cgroups: members::cgroups_of(first_task),
-            environment,
-            observation,
+            memory,
+            cgroups: members::cgroups_of(task.pid),
+            task,
             seen: HashMap::new(),
-            told: HashSet::new(),
+            gpu_users: HashSet::new(),
             hasher: RandomState::new(),
-            had_gpu_user: false,
         }
     }
 
-    /// What there is to record and to print after this sweep.
-    pub fn consider(
-        &mut self,
-        sweep: &Sweep,
-        processes: &ProcessTable,
-    ) -> Option<(Report, String)> {
+    /// What is certain after this sweep.
+    pub fn consider(&mut self, sweep: &Sweep, processes: &ProcessTable) -> Vec<Finding> {
         self.seen.retain(|pid, _| processes.holds(*pid));
+        self.gpu_users.retain(|pid| processes.holds(*pid));
+        for pid in &sweep.may_use_gpu {
+            if !self.gpu_users.contains(pid) && read(*pid).is_some_and(|process| process.holds_gpu)
+            {
+                self.gpu_users.insert(*pid);
+            }
+        }
         for pid in &sweep.due {
             self.look_at(*pid);
         }
-        self.had_gpu_user |= self.seen.values().any(|seen| seen.can_use_gpu);
-        let has_gpu_user = self.had_gpu_user || processes.has_srun();
-        let mut findings = Vec::new();
-        for (pid, seen) in &mut self.seen {
-            seen.untold
-                .retain(|finding| finding.code != Code::FrameworkCpuOnly || !has_gpu_user);
-            let in_doubt = seen
-                .in_doubt_until
-                .is_some_and(|until| Instant::now() < until || processes.is_loading(*pid));
-            let is_certain =
-                |finding: &mut Finding| !in_doubt || finding.code.rule().family != Family::Software;
-            findings.extend(seen.untold.extract_if(.., is_certain));
-        }
-        self.news_among(findings)
+        self.memory.saw_gpu_processes(self.gpu_users.len());
+        self.seen
+            .values_mut()
+            .flat_map(|seen| std::mem::take(&mut seen.certain))
+            .collect()
+    }
+
+    pub fn has_gpu_user(&self) -> bool {
+        !self.gpu_users.is_empty()
+    }
+
+    /// Those about processes that are still running.
+    pub fn suspicions(&self) -> impl Iterator<Item = &Finding> {
+        self.seen.values().flat_map(|seen| &seen.suspicions)
     }
 
     fn look_at(&mut self, pid: u32) {
-        // A process that is stuck on a file can block the reading of its memory map.
-        let read = move || Process::read(pid).map_err(|error| error.to_string());
-        let Ok(process) = deadline::within(PATIENCE, "reading a process", read) else {
-            return;
-        };
+        let Some(process) = read(pid) else { return };
+        self.gpu_users.extend(process.holds_gpu.then_some(pid));
         if process.files.is_empty() || process.is_tensorboard() {
             self.seen.remove(&pid);
             return;
         }
-        let mut environment = self.environment.clone();
+        let mut environment = self.task.environment.clone();
         if let Some(own) = &process.environment {
             for name in DECIDING {
                 environment.edit(name, own.get(name));
@@ -134,25 +124,24 @@ impl Judge {
         {
             return;
         }
-        let start = Instant::now();
         let outcome = self.engine.judge(&Subject {
             moment: Moment::Running,
             command: &[],
             process: Some(&process),
             environment: &environment,
-            observation: &self.observation,
+            observation: &self.task.observation,
             view: View::default(),
             first_on_node: false,
             for_report: false,
             trial: None,
-            deadline: start + PATIENCE,
+            deadline: Instant::now() + PATIENCE,
         });
 
         // Launchers hide the GPUs from a worker with Slurm's word too.
         let is_hidden = mask.is_some_and(|mask| mask.eq_ignore_ascii_case("NoDevFiles"));
         let has_own_choice = DECIDING
             .iter()
-            .any(|name| environment.get(name) != self.environment.get(name));
+            .any(|name| environment.get(name) != self.task.environment.get(name));
         let software = outcome.facts.software.known();
         let can_use_gpu = software.is_some_and(|software| {
             software.libcuda.is_some()
@@ -168,23 +157,47 @@ impl Judge {
             Family::Mask => finding.concerns_user() && mask_matters,
             _ => finding.code == Code::CheckIncomplete,
         };
-        let untold = outcome
+        let news = outcome
             .decision
             .findings
             .iter()
             .filter(|finding| is_news(finding))
-            .cloned()
-            .collect();
-        let in_doubt_until = software
-            .is_some_and(may_only_help)
-            .then(|| start + FOR_RIVAL);
+            .cloned();
+        let (mut suspicions, mut certain): (Vec<_>, Vec<_>) = news.partition(Finding::is_suspicion);
+        // Such as OpenMM, or a program that opens CUDA as it runs.
+        let has_unread_cuda = can_use_gpu
+            && suspicions.is_empty()
+            && certain.is_empty()
+            && !outcome.facts.runs_cuda_build();
+        let could_use_gpu = checks::has_sound_build(&outcome.facts)
+            || (has_unread_cuda && outcome.facts.has_gpu_to_use());
+
+        // A notebook's kernel has no outcome to wait for.
+        if process.is_kernel()
+            && !could_use_gpu
+            && !process.holds_gpu
+            && !software.is_some_and(may_only_help)
+        {
+            certain.append(&mut suspicions);
+        }
+        if could_use_gpu {
+            self.memory.note(Note::CouldUseGpu);
+        }
+        for suspicion in &suspicions {
+            self.memory
+                .note(Note::Suspicion(self.engine.step.id, suspicion.clone()));
+        }
+        self.memory.saw(Suspect {
+            name: suspects::name_of(&process.command),
+            executable: Some(process.executable),
+            facts: outcome.facts,
+        });
         self.seen.insert(
             pid,
             Seen {
                 digest,
-                can_use_gpu,
-                untold,
-                in_doubt_until,
+                certain,
+                suspicions,
             },
         );
     }
@@ -201,47 +214,15 @@ impl Judge {
             _ => true,
         }
     }
-
-    /// Those that the step has not heard of, from here, from its start or from `run`.
-    fn news_among(&mut self, mut findings: Vec<Finding>) -> Option<(Report, String)> {
-        if findings.is_empty() {
-            return None;
-        }
-        let Engine { step, policy, .. } = &self.engine;
-        for record in host::step::records(step) {
-            if record.step == Some(step.id.to_string()) {
-                self.told.extend(
-                    record
-                        .findings
-                        .iter()
-                        .filter(|finding| finding.concerns_user())
-                        .map(Finding::key),
-                );
-            }
-        }
-        findings.retain(|finding| self.told.insert(finding.key()));
-        if findings.is_empty() {
-            return None;
-        }
-        let is_shown = |finding: &&Finding| {
-            policy.option.verbose || (finding.concerns_user() && policy.mode >= Mode::Warn)
-        };
-        let text = findings
-            .iter()
-            .filter(is_shown)
-            .map(|finding| message::finding(finding, &step.node))
-            .collect();
-        Some((
-            Report {
-                stage: Moment::Running.stage(),
-                gpus: Vec::new(),
-                findings,
-            },
-            text,
-        ))
-    }
 }
 
+fn read(pid: u32) -> Option<Process> {
+    // A process that is stuck on a file can block the reading of its memory map.
+    let read = move || Process::read(pid).map_err(|error| error.to_string());
+    deadline::within(PATIENCE, "reading a process", read).ok()
+}
+
+/// Something else that is installed may be about to do the GPU's work.
 fn may_only_help(software: &Software) -> bool {
     let mut used = software.in_use().peekable();
     let all_help = used.peek().is_some()

@@ -1,129 +1,94 @@
-//! The inspector's work once the tasks have started: it sees what a GPU step really loads, and when
-//! a terminal's MPI connection is used up. It only reads.
+//! The inspector's work once the tasks have started: it sees what a GPU step really loads, whether
+//! it uses its GPUs, and when a terminal's MPI connection is used up. It only reads.
 
 mod judge;
 mod process_table;
 mod terminal;
+mod timer;
 
-use std::{
-    fs::File,
-    io::{IsTerminal, Write},
-    os::fd::OwnedFd,
-    sync::{Arc, Mutex},
-    thread,
-    time::Instant,
-};
+use std::{collections::HashSet, os::fd::OwnedFd, sync::Arc, thread, time::Instant};
 
 use host::node_facts::NodeFacts;
 use preflight_core::{
     code::{Code, Severity},
-    model::environment::Environment,
+    message,
+    model::finding::Finding,
+    moment::Moment,
     policy::Policy,
 };
-use wire::{
-    message::{Question, Text},
-    observation::Observation,
-    option::Mode,
-    step::Step,
-};
+use wire::{option::Mode, step::Step};
 
 use self::{
     judge::Judge,
     process_table::{ProcessTable, TICK},
     terminal::Terminal,
+    timer::Timer,
 };
-use crate::{engine::Engine, inspector::Recorder, members::Members, mpi::surroundings};
+use crate::{
+    engine::Engine,
+    members::Members,
+    mpi::surroundings,
+    outcome::{FirstTask, Memory, Output, Role},
+};
 
-/// The first task's stderr.
-struct Output {
-    file: File,
-    /// For a terminal, where text that arrives unasked would land in an editor or a prompt.
-    held: Mutex<String>,
-}
-
-impl Output {
-    fn print(&self, text: &str) {
-        let _ = (&self.file).write_all(text.as_bytes());
-    }
-
-    fn print_or_hold(&self, text: &str) {
-        if !self.file.is_terminal() {
-            self.print(text);
-        } else if let Ok(mut held) = self.held.lock() {
-            held.push_str(text);
-        }
-    }
-}
-
-/// The step as its first task found it.
-struct Origin {
+/// What the watching thread owns.
+struct Watch {
     step: Step,
     policy: Policy,
-    recorder: Arc<Recorder>,
-    pid: u32,
-    environment: Environment,
-    observation: Observation,
+    memory: Arc<Memory>,
+    task: FirstTask,
+    /// The keys of the findings that need not be told again.
+    told: HashSet<String>,
 }
 
 pub struct Watcher {
     output: Arc<Output>,
     terminal: Option<Arc<Terminal>>,
     /// Until the processes are first looked at. A step that ends sooner pays nothing for that.
-    waiting: Option<(Instant, Origin)>,
+    waiting: Option<(Instant, Watch)>,
 }
 
 impl Watcher {
-    /// `None` if the step needs none.
+    /// `None` if the site wants none.
     pub fn prepare(
         Engine { step, policy, .. }: &Engine,
-        recorder: &Arc<Recorder>,
-        question: &Question,
-        stderr: File,
+        memory: &Arc<Memory>,
+        task: &FirstTask,
         pmi_socket: Option<OwnedFd>,
     ) -> Option<Self> {
         if !policy.config.watch {
             return None;
         }
-        let environment = Environment::new(Text::words(question.environment.clone()));
-        let output = Arc::new(Output {
-            file: stderr,
-            held: Mutex::default(),
-        });
         let may_warn = policy.mode >= Mode::Warn
             && policy.severity(Code::PmiUsedUp) >= Some(Severity::Warning);
         let mut terminal = None;
-        if may_warn && surroundings::is_terminal(&environment, &question.observation) {
+        if may_warn && surroundings::is_terminal(&task.environment, &task.observation) {
             terminal = pmi_socket.and_then(Terminal::listen).map(Arc::new);
         }
         if let Some(terminal) = terminal.clone() {
-            let (step, policy, output, task) = (
+            let (step, policy, output, pid) = (
                 step.clone(),
                 policy.clone(),
-                Arc::clone(&output),
-                question.pid,
+                Arc::clone(&task.output),
+                task.pid,
             );
             let _ =
-                thread::Builder::new().spawn(move || terminal.watch(&step, task, &policy, &output));
+                thread::Builder::new().spawn(move || terminal.watch(&step, pid, &policy, &output));
         }
-        if step.gpus.is_none() {
-            return terminal.is_some().then_some(Self {
-                output,
-                terminal,
-                waiting: None,
-            });
-        }
-        let origin = Origin {
+        let watch = || Watch {
             step: step.clone(),
             policy: policy.clone(),
-            recorder: Arc::clone(recorder),
-            pid: question.pid,
-            environment,
-            observation: question.observation.clone(),
+            memory: Arc::clone(memory),
+            task: task.clone(),
+            told: HashSet::new(),
         };
         Some(Self {
-            output,
+            output: Arc::clone(&task.output),
             terminal,
-            waiting: Some((Instant::now() + TICK, origin)),
+            waiting: step
+                .gpus
+                .is_some()
+                .then(|| (Instant::now() + TICK, watch())),
         })
     }
 
@@ -132,45 +97,69 @@ impl Watcher {
     }
 
     pub fn start_if_due(&mut self) {
-        if let Some((_, origin)) = self.waiting.take_if(|(due, _)| Instant::now() >= *due) {
-            let output = Arc::clone(&self.output);
-            let _ = thread::Builder::new().spawn(move || watch(origin, &output));
+        if let Some((_, watch)) = self.waiting.take_if(|(due, _)| Instant::now() >= *due) {
+            let _ = thread::Builder::new().spawn(move || watch.run());
         }
     }
 
-    /// Prints what was held back. Only a terminal has any, and that cannot hang as a file can.
-    pub fn finish(self) {
+    /// Only a terminal has anything left to hear, and that cannot hang as a file can.
+    pub fn finish(&self) {
         if let Some(terminal) = &self.terminal {
             terminal.finish(&self.output);
-        }
-        if let Ok(held) = self.output.held.lock()
-            && !held.is_empty()
-        {
-            self.output.print(&held);
         }
     }
 }
 
-fn watch(
-    Origin {
-        step,
-        policy,
-        recorder,
-        pid,
-        environment,
-        observation,
-    }: Origin,
-    output: &Output,
-) {
-    let mut processes = ProcessTable::new(Members::of_step(&step));
-    let engine = Engine::new(step, policy, NodeFacts::default(), recorder.for_nvml());
-    let mut judge = Judge::new(engine, pid, environment, observation);
-    loop {
-        let sweep = processes.sweep();
-        if let Some((report, text)) = judge.consider(&sweep, &processes) {
-            recorder.record(report);
-            output.print_or_hold(&text);
+impl Watch {
+    fn run(mut self) {
+        let mut processes = ProcessTable::new(Members::of_step(&self.step));
+        let engine = Engine::new(
+            self.step.clone(),
+            self.policy.clone(),
+            NodeFacts::default(),
+            self.memory.recorder.for_nvml(),
+        );
+        let mut judge = Judge::new(engine, Arc::clone(&self.memory), self.task.clone());
+        let may_note = Role::of(&self.step, &self.task.environment).speaks_for_the_job();
+        let mut timer = Timer::new(self.policy.config.unused_after_s, &self.memory, may_note);
+        loop {
+            let sweep = processes.sweep(judge.has_gpu_user());
+            let mut findings = judge.consider(&sweep, &processes);
+            findings.extend(timer.overdue(judge.suspicions(), &self.memory, &self.step));
+            if !findings.is_empty() {
+                self.tell(findings);
+            }
+            thread::sleep(sweep.pause);
         }
-        thread::sleep(sweep.pause);
+    }
+
+    /// Leaves out what the step has heard of, from here, from its start or from `run`.
+    fn tell(&mut self, mut findings: Vec<Finding>) {
+        let Self {
+            step, policy, told, ..
+        } = self;
+        let earlier = host::step::findings(step, step.id);
+        told.extend(
+            earlier
+                .iter()
+                .filter(|finding| finding.concerns_user())
+                .map(Finding::key),
+        );
+        findings.retain(|finding| {
+            policy.severity(finding.code).is_some() && told.insert(finding.key())
+        });
+        if findings.is_empty() {
+            return;
+        }
+        let is_shown = |finding: &&Finding| {
+            policy.option.verbose || (finding.concerns_user() && policy.mode >= Mode::Warn)
+        };
+        let text: String = findings
+            .iter()
+            .filter(is_shown)
+            .map(|finding| message::finding(finding, &step.node))
+            .collect();
+        self.memory.record(Moment::Running, findings);
+        self.task.output.print_or_hold(&text);
     }
 }

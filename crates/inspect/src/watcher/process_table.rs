@@ -4,7 +4,10 @@ use std::{collections::HashMap, time::Duration};
 
 use nix::time::{ClockId, clock_gettime};
 
-use crate::members::{Glance, Members};
+use crate::{
+    members::{Glance, Members},
+    process,
+};
 
 pub const TICK: Duration = Duration::from_secs(1);
 /// With the tick that a process gets to finish loading, a finding is still out within five seconds.
@@ -17,6 +20,8 @@ struct Entry {
     glance: Glance,
     /// It changed, and is due at the next sweep.
     is_loading: bool,
+    /// It is a fork that has loaded nothing of its own.
+    is_copy: bool,
 }
 
 pub struct ProcessTable {
@@ -26,6 +31,8 @@ pub struct ProcessTable {
 
 pub struct Sweep {
     pub due: Vec<u32>,
+    /// They have CUDA's device open, and have mapped something since the last sweep.
+    pub may_use_gpu: Vec<u32>,
     pub pause: Duration,
 }
 
@@ -37,14 +44,15 @@ impl ProcessTable {
         }
     }
 
-    pub fn sweep(&mut self) -> Sweep {
+    /// Once a GPU has been seen in use, a data loader's workers are no longer worth a look.
+    pub fn sweep(&mut self, has_gpu_user: bool) -> Sweep {
         let spent = || {
             clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID)
                 .map(Duration::from)
                 .unwrap_or_default()
         };
         let start = spent();
-        let (mut entries, mut due) = (HashMap::new(), Vec::new());
+        let (mut entries, mut due, mut may_use_gpu) = (HashMap::new(), Vec::new(), Vec::new());
         for pid in self.members.list() {
             let Some(glance) = Glance::of(pid) else {
                 continue;
@@ -56,17 +64,30 @@ impl ProcessTable {
                     .get(&glance.parent)
                     .is_some_and(|parent| glance.is_fork_of(pid, &parent.glance))
             };
-            let is_loading = before.map_or_else(
-                || !is_copy(),
-                |before| !glance.has_same_code(&before.glance),
-            );
+            let is_copy = before.map_or_else(is_copy, |before| {
+                before.is_copy && glance.has_same_code(&before.glance)
+            });
+            let is_loading =
+                before.map_or(!is_copy, |before| !glance.has_same_code(&before.glance));
             due.extend(before.filter(|before| before.is_loading).map(|_| pid));
-            entries.insert(pid, Entry { glance, is_loading });
+            let has_grown = before.is_none_or(|before| before.glance.size != glance.size);
+            if has_grown && !(is_copy && has_gpu_user) && process::has_cuda_open(pid) {
+                may_use_gpu.push(pid);
+            }
+            entries.insert(
+                pid,
+                Entry {
+                    glance,
+                    is_loading,
+                    is_copy,
+                },
+            );
         }
         self.entries = entries;
         let frugal = (spent().saturating_sub(start) * IDLE_PER_BUSY).clamp(TICK, LONGEST_PAUSE);
         Sweep {
             due,
+            may_use_gpu,
             pause: if self.entries.values().any(|entry| entry.is_loading) {
                 TICK
             } else {
@@ -77,16 +98,5 @@ impl ProcessTable {
 
     pub fn holds(&self, pid: u32) -> bool {
         self.entries.contains_key(&pid)
-    }
-
-    pub fn is_loading(&self, pid: u32) -> bool {
-        self.entries.get(&pid).is_some_and(|entry| entry.is_loading)
-    }
-
-    /// The step has started another, whose processes are out of sight.
-    pub fn has_srun(&self) -> bool {
-        self.entries
-            .values()
-            .any(|entry| entry.glance.name == "srun")
     }
 }

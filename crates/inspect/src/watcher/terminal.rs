@@ -10,8 +10,10 @@ use nix::{
 use preflight_core::{checks, message, policy::Policy};
 use wire::{pmi, step::Step};
 
-use super::Output;
-use crate::members::{Glance, Members};
+use crate::{
+    members::{Glance, Members},
+    outcome::Output,
+};
 
 /// How often to look whether a program that holds the connection has died.
 const BETWEEN_LOOKS_MS: u16 = 200;

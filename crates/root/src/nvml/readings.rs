@@ -6,7 +6,7 @@ use std::ffi::c_uint;
 use libloading::Library;
 use nvml_wrapper::{
     Device, Nvml,
-    enum_wrappers::device::{EccCounter, MemoryError},
+    enum_wrappers::device::{ComputeMode, EccCounter, MemoryError},
     enums::device::SampleValue,
     error::{NvmlError, nvml_try},
     structs::device::FieldId,
@@ -71,6 +71,10 @@ impl Reader {
         }
         health.mig = target.is_instance() || is_in_mig_mode(card, &mut health);
         read_memory(card, &mut health);
+        // No check of the card's health rests on it, so a failure to read it leaves no gap.
+        let mode = card.compute_mode().unwrap_or(ComputeMode::Default);
+        health.is_exclusive = mode == ComputeMode::ExclusiveProcess;
+        health.is_prohibited = mode == ComputeMode::Prohibited;
         fabric::read(self.nvml, card, &mut health);
         // On a card that is cut into instances, a neighbour's processes are not in the way.
         if target.is_instance() || !health.mig {

@@ -4,14 +4,27 @@ use std::collections::HashSet;
 
 use preflight_core::{
     code::{Code, Family},
-    model::{finding::Finding, record::Report},
+    model::{
+        finding::Finding,
+        record::{Report, Stage},
+    },
     policy::Policy,
 };
+use wire::message::Notice;
+
+use super::inbox::Sender;
 
 /// Of different causes of `check-incomplete`, in one step.
 const MOST_UNKNOWNS: usize = 4;
 /// A job's causes are told apart by a hash this small, so that they cannot fill its folder.
 const KINDS_OF_UNKNOWN: u32 = 127;
+
+/// A note's key becomes a file's name, and the file is in RAM. So a job can leave under 1 MB.
+pub fn is_fit_to_keep(Notice { key, text, .. }: &Notice) -> bool {
+    const LARGEST_SUSPICION: usize = 8 << 10;
+    let is_suspicion = Code::NAMES.contains(&key.as_str()) && text.len() <= LARGEST_SUSPICION;
+    is_suspicion || ["used-gpu", "could-use-gpu", "failed-step"].contains(&key.as_str())
+}
 
 pub struct Filter<'a, F> {
     policy: &'a Policy,
@@ -19,6 +32,7 @@ pub struct Filter<'a, F> {
     is_first_in_job: F,
     seen_in_step: HashSet<String>,
     unknowns: usize,
+    has_outcome: bool,
 }
 
 impl<'a, F: Fn(&str) -> bool> Filter<'a, F> {
@@ -28,20 +42,31 @@ impl<'a, F: Fn(&str) -> bool> Filter<'a, F> {
             is_first_in_job,
             seen_in_step: HashSet::new(),
             unknowns: 0,
+            has_outcome: false,
         }
     }
 
     /// The report, cleaned and rated by the site's config, if it is a GPU job's first or has news.
-    pub fn admit(&mut self, text: &str) -> Option<Report> {
+    pub fn admit(&mut self, text: &str, sender: Sender) -> Option<Report> {
         let mut report = serde_json::from_str::<Report>(text).ok()?.cleaned();
         report.findings = report
             .findings
             .into_iter()
             .filter_map(|finding| self.policy.rate(finding))
             .collect();
+        // A step has one end. Its cause may have been logged before, but not the time that it cost.
+        if report.stage == Stage::End {
+            let is_first = matches!(sender, Sender::Inspector)
+                && !std::mem::replace(&mut self.has_outcome, true);
+            report
+                .findings
+                .retain(|finding| finding.code != Code::GpuUnused || self.is_new(finding));
+            return (is_first && !report.findings.is_empty()).then_some(report);
+        }
         let mut has_news = !report.gpus.is_empty() && (self.is_first_in_job)("record");
         for finding in &report.findings {
-            has_news |= finding.matters() && self.is_new(finding);
+            has_news |=
+                (finding.matters() || finding.code == Code::GpuUnused) && self.is_new(finding);
         }
         has_news.then_some(report)
     }
@@ -115,7 +140,7 @@ mod tests {
         let admitted = |filter: &mut Filter<_>| {
             reports
                 .each_ref()
-                .map(|report| filter.admit(report).is_some())
+                .map(|report| filter.admit(report, Sender::Process).is_some())
         };
         let mut first = Filter::new(&policy, &job);
         assert_eq!(admitted(&mut first), [true; 4]);
@@ -130,18 +155,33 @@ mod tests {
     fn a_task_chooses_neither_codes_nor_severity_nor_how_much_is_logged() {
         let policy = Policy::new(Config::default(), None);
         let mut filter = Filter::new(&policy, new_job());
-        assert_eq!(filter.admit(&report("made-up", "")).unwrap().findings, []);
-        assert!(filter.admit(&report("made-up", "")).is_none() && filter.admit("[").is_none());
+        assert_eq!(
+            filter
+                .admit(&report("made-up", ""), Sender::Process)
+                .unwrap()
+                .findings,
+            []
+        );
+        assert!(
+            filter
+                .admit(&report("made-up", ""), Sender::Process)
+                .is_none()
+                && filter.admit("[", Sender::Process).is_none()
+        );
         let finding = &filter
-            .admit(&report("gpu-denied", r"a\nb"))
+            .admit(&report("gpu-denied", r"a\nb"), Sender::Process)
             .unwrap()
             .findings[0];
         assert_eq!(
             (finding.severity, finding.message.as_str()),
             (Severity::Error, r"a\nb")
         );
-        let flood = (0..1000)
-            .filter_map(|number| filter.admit(&report("check-incomplete", &number.to_string())));
+        let flood = (0..1000).filter_map(|number| {
+            filter.admit(
+                &report("check-incomplete", &number.to_string()),
+                Sender::Process,
+            )
+        });
         assert_eq!(flood.count(), MOST_UNKNOWNS);
     }
 }

@@ -14,7 +14,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     sync::mpsc::{self, Receiver},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use host::syslog;
@@ -23,12 +23,16 @@ use nix::{
     unistd::alarm,
 };
 use preflight_core::{
-    model::{devices::GpuId, record::Report},
+    code::Severity,
+    model::{
+        devices::GpuId,
+        record::{Report, Stage},
+    },
     policy::Policy,
 };
 use wire::{
     message::{Closing, ToRecorder},
-    state::{self, JobFolder},
+    state::{self, JobFolder, NOTE},
     step::Step,
 };
 
@@ -42,6 +46,8 @@ use crate::{annotation, controller, examination};
 
 /// How long it may outlive its step, beyond its turn to annotate.
 const AFTERLIFE: Duration = Duration::from_secs(60);
+/// At the step's start, while it runs, and at its end.
+const MOST_EXAMINATIONS: u32 = 3;
 /// The copy that `check` reads is in RAM.
 const LARGEST_HISTORY: u64 = 128 << 10;
 /// The epilog removes a job's folder. This is for nodes where it did not run.
@@ -55,17 +61,22 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
 
     thread::scope(|scope| {
         let (to_log, reports) = mpsc::channel();
-        let logger = scope.spawn(|| log(reports, step, policy));
+        let started = Instant::now();
+        let logger = scope.spawn(move || log(reports, step, policy, started));
         let mut annotator = Annotator::new(step, policy);
         let mut has_cancelled = false;
-        let mut has_examined = false;
+        let mut examinations = 0..MOST_EXAMINATIONS;
         while let Some((message, sender)) = inbox.next() {
             match (message, sender) {
                 (ToRecorder::Report(text), _) => {
-                    if let Some(report) = filter.admit(&text) {
+                    if let Some(report) = filter.admit(&text, sender) {
                         annotator.queue(scope, filter.to_annotate(&report));
                         let _ = to_log.send(report);
                     }
+                }
+                (ToRecorder::Leave(note), _) if filter::is_fit_to_keep(&note) => {
+                    let file = folder.file(&format!("{}.{NOTE}", note.key));
+                    let _ = state::replace(&file, note.text.as_bytes(), 0o644);
                 }
                 (ToRecorder::Stopped, Sender::Plugin) if !has_cancelled => {
                     has_cancelled = true;
@@ -74,8 +85,9 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
                 (ToRecorder::IsNewInJob(key), Sender::Inspector) => {
                     inbox.answer_inspector(&filter.is_untold(&key))
                 }
-                (ToRecorder::Examine { minors, deadline }, Sender::Inspector) if !has_examined => {
-                    has_examined = true;
+                (ToRecorder::Examine { minors, deadline }, Sender::Inspector)
+                    if examinations.next().is_some() =>
+                {
                     let gpus: Vec<GpuId> = minors.into_iter().map(GpuId::from_minor).collect();
                     inbox
                         .answer_inspector(&examination::for_numbering(&gpus, deadline.time_left()));
@@ -106,12 +118,27 @@ fn cancel(step: &Step) {
     }
 }
 
-fn log(reports: Receiver<Report>, step: &Step, policy: &Policy) {
+/// The time is root's own, so a user can misname its cause and cannot inflate it.
+fn lost_gpu_seconds(report: &Report, step: &Step, held: Duration) -> Option<u64> {
+    let has_cause =
+        report.stage == Stage::End && report.findings.first()?.stands_as(Severity::Warning);
+    let gpus = step
+        .gpus
+        .as_ref()
+        .filter(|_| has_cause && !step.shared)?
+        .split(',')
+        .count();
+    Some(gpus as u64 * held.as_secs())
+}
+
+fn log(reports: Receiver<Report>, step: &Step, policy: &Policy, started: Instant) {
     let mut heading = None;
     for report in reports {
-        let record = heading
+        let lost_gpu_seconds = lost_gpu_seconds(&report, step, started.elapsed());
+        let mut record = heading
             .get_or_insert_with(|| host::step::heading(Some(step), policy.mode))
             .with(report);
+        record.lost_gpu_seconds = lost_gpu_seconds;
         // Without a lock, which the job's user could hold.
         let path = JobFolder::of(step.job, step.uid).records();
         if let Ok(mut history) = File::options()

@@ -6,11 +6,11 @@ use crate::{
     model::{
         compatibility,
         finding::Finding,
-        software::{Backend, Build, Kind, Usage},
+        software::{Backend, Build, Kind, Release, Usage},
     },
 };
 
-pub fn cpu_only(case: &Case) -> Option<Finding> {
+pub(super) fn cpu_only(case: &Case) -> Option<Finding> {
     let software = case.software;
     let build = software
         .in_use()
@@ -22,17 +22,7 @@ pub fn cpu_only(case: &Case) -> Option<Finding> {
         Usage::Loaded => software.libcuda.is_some() || software.holds_gpu,
         Usage::Installed => false,
     };
-    let cure = match build.kind {
-        Kind::Jax => "install jax[cuda12] or jax[cuda13]".to_owned(),
-        Kind::Onnxruntime => "install onnxruntime-gpu in its place".to_owned(),
-        kind => {
-            format!(
-                "install a CUDA build of {}; conda on a login node needs CONDA_OVERRIDE_CUDA for \
-                 that",
-                kind.name()
-            )
-        }
-    };
+    let cure = cure_for_cpu_build(build.kind);
     let finding = Finding::new(
         Code::FrameworkCpuOnly,
         format!("{build} is a CPU build, so it will not use the GPU"),
@@ -44,7 +34,19 @@ pub fn cpu_only(case: &Case) -> Option<Finding> {
     })
 }
 
-pub fn too_old(case: &Case, build: &Build) -> Option<Finding> {
+pub fn cure_for_cpu_build(kind: Kind) -> String {
+    match kind {
+        Kind::Jax => "install jax[cuda12] or jax[cuda13]".to_owned(),
+        Kind::Onnxruntime => "install onnxruntime-gpu in its place".to_owned(),
+        Kind::Program => "use a build that has CUDA support".to_owned(),
+        kind => format!(
+            "install a CUDA build of {}; conda on a login node needs CONDA_OVERRIDE_CUDA for that",
+            kind.name()
+        ),
+    }
+}
+
+pub(super) fn too_old(case: &Case, build: &Build) -> Option<Finding> {
     let (cuda, driver) = (build.cuda?, driver::effective(case)?);
     let Some(floor) = compatibility::floor(cuda) else {
         return Some(Finding::incomplete(format!(
@@ -64,11 +66,7 @@ pub fn too_old(case: &Case, build: &Build) -> Option<Finding> {
     let limit = ceiling.map_or("is older".to_owned(), |ceiling| {
         format!("stops at {ceiling}")
     });
-    let older = match ceiling {
-        Some(ceiling) if shares_major => format!("a CUDA {ceiling}"),
-        Some(ceiling) => format!("a CUDA {}", ceiling.0),
-        None => "an older".to_owned(),
-    };
+    let older = build_for(driver);
     Some(
         Finding::new(
             Code::DriverTooOld,
@@ -80,4 +78,20 @@ pub fn too_old(case: &Case, build: &Build) -> Option<Finding> {
             build.kind.name()
         )),
     )
+}
+
+/// The newest builds that `driver` runs, as in "a CUDA 12 build".
+pub fn build_for(driver: &str) -> String {
+    let Some(ceiling) = compatibility::branch(driver).and_then(compatibility::ceiling) else {
+        return "an older".to_owned();
+    };
+    // Before CUDA 11, and with the first drivers for it, each minor release needs a newer driver.
+    let last_minor = Release(ceiling.0, Some(u32::MAX));
+    let runs_whole_major = compatibility::floor(last_minor)
+        .is_some_and(|floor| compatibility::numbers(driver) >= compatibility::numbers(&floor));
+    if runs_whole_major {
+        format!("a CUDA {}", ceiling.0)
+    } else {
+        format!("a CUDA {ceiling}")
+    }
 }

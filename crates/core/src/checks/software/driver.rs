@@ -1,5 +1,7 @@
 //! Whether the program gets a libcuda that works with the kernel's driver.
 
+use std::path::Path;
+
 use super::{Case, compat, compat::Verdict};
 use crate::{
     code::Code,
@@ -52,6 +54,7 @@ pub fn library(case: &Case) -> Option<Finding> {
                 "ask an admin to install the driver's libraries on this node, and to run ldconfig",
             ),
         ),
+        (_, Some(Libcuda::Damaged { path, bytes })) => Some(damaged(case, path, *bytes)),
         (_, Some(Libcuda::Found(library))) if library.is_stub => Some(dropped(
             case,
             library,
@@ -63,6 +66,25 @@ pub fn library(case: &Case) -> Option<Finding> {
         (_, Some(Libcuda::Found(library))) => refused(case, library),
         (_, None) => None,
     }
+}
+
+fn damaged(case: &Case, path: &str, bytes: u64) -> Finding {
+    let state = if bytes == 0 { "empty" } else { "cut short" };
+    let mut folders = case
+        .software
+        .library_path
+        .iter()
+        .flat_map(|list| list.split(':'));
+    let help = match folders.find(|folder| Path::new(path).parent() == Some(Path::new(folder))) {
+        Some(folder) => format!("take {folder} out of {LIBRARY_PATH}"),
+        None => "run on another node with --exclude, and ask an admin to install this node's \
+                 driver again"
+            .to_owned(),
+    };
+    let message = format!("the driver's library libcuda.so.1 is {state}, so CUDA cannot load");
+    Finding::new(Code::LibcudaDamaged, message)
+        .evidence([format!("{path} has {bytes} bytes")])
+        .help(help)
 }
 
 fn not_brought(case: &Case, runtime: &str, on_purpose: bool) -> Option<Finding> {

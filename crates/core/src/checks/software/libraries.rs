@@ -11,12 +11,12 @@ use crate::{
     },
 };
 
-const THROUGH_RUN: &str = "start the program with `gpu-preflight run --`, which puts the \
-                           environment's own libraries first";
-
 pub fn missing(case: &Case, build: &Build) -> Option<Finding> {
     if build.missing.is_empty() {
         return None;
+    }
+    if let Some(finding) = build.missing.iter().find_map(|it| foreign_cudnn(build, it)) {
+        return Some(finding);
     }
     let sonames: Vec<&str> = build
         .missing
@@ -42,19 +42,31 @@ pub fn missing(case: &Case, build: &Build) -> Option<Finding> {
         .iter()
         .map(|name| format!("{name} is optional, so a warning about it is not the cause"));
     let activation = &case.software.skipped_activation;
-    let folder = build.missing.iter().find(|missing| is_exact(missing));
-    let help = match folder.and_then(|missing| Path::new(missing.nearest.as_ref()?).parent()) {
-        _ if !activation.is_empty() => {
-            format!(
-                "activate the environment first, or set {LIBRARY_PATH} under \"env\" in \
-                 kernel.json"
-            )
+    let mut folders: Vec<String> = Vec::new();
+    let mut nowhere = Vec::new();
+    for missing in &build.missing {
+        let copy = missing.nearest.as_ref().filter(|_| is_exact(missing));
+        match copy.and_then(|copy| Path::new(copy).parent()?.to_str()) {
+            Some(folder) if folders.iter().any(|other| other == folder) => {}
+            Some(folder) => folders.push(folder.to_owned()),
+            None => nowhere.push(missing.soname.as_str()),
         }
-        _ if !build.own_folders.is_empty() => THROUGH_RUN.to_owned(),
-        Some(folder) => format!("add {} to {LIBRARY_PATH}", folder.display()),
-        None => {
-            "load the module, or install the package, that has exactly those versions".to_owned()
-        }
+    }
+    let help = if !activation.is_empty() {
+        format!(
+            "activate the environment first, or set {LIBRARY_PATH} under \"env\" in kernel.json"
+        )
+    } else if !nowhere.is_empty() {
+        format!(
+            "load the module, or install the package, that has exactly {}",
+            nowhere.join(", ")
+        )
+    } else {
+        putting_first(if build.own_folders.is_empty() {
+            &folders
+        } else {
+            &build.own_folders
+        })
     };
     let built_for = build
         .cuda
@@ -92,10 +104,43 @@ pub fn shadowed(case: &Case, build: &Build) -> Option<Finding> {
             format!("its own is {}", shadowed.own),
         ])
         .help(format!(
-            "unload the module that brings it, or {THROUGH_RUN}"
+            "unload the module that brings it, or {}",
+            putting_first(std::slice::from_ref(&folder))
         ))
         .repaired_by(first_on_path(case, &[folder])),
     )
+}
+
+fn foreign_cudnn(build: &Build, missing: &Missing) -> Option<Finding> {
+    let (cudnn, cuda) = (missing.for_foreign_cudnn.as_ref()?, build.cuda?);
+    let (_, major) = missing.soname.rsplit_once('.')?;
+    let message = format!("{build} is built for CUDA {cuda}, and gets a cuDNN for CUDA {major}");
+    Some(
+        Finding::new(Code::LibraryMissing, message)
+            .evidence([
+                format!("{cudnn} needs {}", missing.soname),
+                whereabouts(build),
+            ])
+            .help(format!(
+                "load or install the cuDNN that is built for CUDA {}",
+                cuda.0
+            )),
+    )
+}
+
+/// A line for the job's script. The wheels' many folders are given as one pattern.
+fn putting_first(folders: &[String]) -> String {
+    let quoted = |text: &str| shlex::try_quote(text).unwrap_or_default().into_owned();
+    let wheels = folders
+        .first()
+        .and_then(|folder| folder.rsplit_once("/nvidia/"));
+    let first = match wheels {
+        Some((site, _)) if folders.len() > 1 => {
+            format!("$(printf %s: {}/nvidia/*/lib)", quoted(site))
+        }
+        _ => quoted(&folders.join(":")) + ":",
+    };
+    format!("run `export {LIBRARY_PATH}={first}${LIBRARY_PATH}` first")
 }
 
 fn first_on_path(case: &Case, folders: &[String]) -> Option<Edit> {

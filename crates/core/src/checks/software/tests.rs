@@ -101,7 +101,10 @@ fn one_card_that_suits_is_enough_and_hidden_cards_need_nothing() {
             .found(),
         ["arch-unsupported"]
     );
-    assert_eq!(node("470.42.01", "13.0", "sm_90").mask("").found(), QUIET);
+    assert_eq!(
+        node("470.42.01", "13.0", "sm_90").mask("").found(),
+        ["mask-hidden"]
+    );
 }
 
 #[test]

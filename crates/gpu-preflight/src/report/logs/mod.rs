@@ -1,6 +1,6 @@
 //! Streams the records out of JSON-lines files and syslog or journal text.
 
-mod decode;
+pub mod decode;
 pub mod line;
 
 use std::{

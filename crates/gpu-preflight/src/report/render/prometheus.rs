@@ -83,6 +83,20 @@ pub fn render(summary: &Summary) -> String {
             faults().map(|f| sample(&[("code", &f.code)], f.jobs)),
         ),
         gauge(
+            "lost_gpu_seconds",
+            "GPU time held by steps that failed, or left their GPUs idle, for this cause.",
+            summary.lost.iter().map(|loss| {
+                sample(
+                    &[
+                        ("code", &loss.code),
+                        ("user", &loss.user),
+                        ("partition", &loss.partition),
+                    ],
+                    loss.gpu_seconds,
+                )
+            }),
+        ),
+        gauge(
             "repair_jobs",
             "Jobs in which this repair was applied.",
             summary

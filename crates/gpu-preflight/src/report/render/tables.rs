@@ -1,8 +1,10 @@
 //! The sentences and tables that the terminal and the page share.
 
+use std::collections::BTreeMap;
+
 use preflight_core::model::record::Verdict;
 
-use crate::report::totals::summary::{Count, Event, Story, Summary};
+use crate::report::totals::summary::{Count, Event, Loss, Story, Summary};
 
 pub struct Table {
     pub title: &'static str,
@@ -58,6 +60,14 @@ pub fn details(summary: &Summary) -> Vec<String> {
                 "{} with an error, {} with a warning, {} wholly repaired.",
                 jobs.error, jobs.warning, jobs.repaired
             )
+        }),
+        (!summary.lost.is_empty()).then(|| {
+            let seconds = summary
+                .lost
+                .iter()
+                .map(|loss| loss.gpu_seconds)
+                .fold(0, u64::saturating_add);
+            format!("{} GPU-hours were lost to named causes.", hours(seconds))
         }),
         (jobs.unknown > 0).then(|| {
             format!(
@@ -130,6 +140,27 @@ macro_rules! row {
     ($($cell:expr),*) => { vec![$($cell.to_string()),*] };
 }
 
+fn hours(seconds: u64) -> String {
+    match seconds as f64 / 3600.0 {
+        hours if seconds > 0 && hours < 0.1 => "<0.1".to_owned(),
+        hours => format!("{hours:.1}"),
+    }
+}
+
+/// The losses, added up by the columns that `key` gives, the largest first.
+fn lost_by(summary: &Summary, key: impl Fn(&Loss) -> Vec<String>) -> Vec<Vec<String>> {
+    let mut totals: BTreeMap<Vec<String>, (u64, u64)> = BTreeMap::new();
+    for loss in &summary.lost {
+        let (seconds, jobs) = totals.entry(key(loss)).or_default();
+        (*seconds, *jobs) = (seconds.saturating_add(loss.gpu_seconds), *jobs + loss.jobs);
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|(_, total)| std::cmp::Reverse(*total));
+    let with_totals =
+        |(key, (seconds, jobs)): (_, (u64, u64))| [key, row![hours(seconds), jobs]].concat();
+    totals.into_iter().map(with_totals).collect()
+}
+
 /// Those that have rows.
 pub fn all(summary: &Summary) -> Vec<Table> {
     let faults = summary
@@ -194,6 +225,21 @@ pub fn all(summary: &Summary) -> Vec<Table> {
                 "#Users",
             ],
             faults.collect(),
+        ),
+        table(
+            "GPU-hours lost, by cause",
+            &["Finding", "#Hours", "#Jobs"],
+            lost_by(summary, |loss| row![loss.code]),
+        ),
+        table(
+            "GPU-hours lost, by user",
+            &["User", "Finding", "#Hours", "#Jobs"],
+            lost_by(summary, |loss| row![loss.user, loss.code]),
+        ),
+        table(
+            "GPU-hours lost, by partition",
+            &["Partition", "Finding", "#Hours", "#Jobs"],
+            lost_by(summary, |loss| row![loss.partition, loss.code]),
         ),
         table(
             "Nodes on which root found faults",

@@ -27,6 +27,7 @@ pub struct Entry<'a> {
     pub time: u32,
     pub cluster: Option<Text<'a>>,
     pub node: Text<'a>,
+    pub partition: Option<Text<'a>>,
     pub job: Option<u32>,
     pub array_job: Option<u32>,
     pub array_task: Option<u32>,
@@ -38,6 +39,7 @@ pub struct Entry<'a> {
     #[serde(default)]
     pub gpus: Vec<IgnoredAny>,
     pub findings: Vec<Found<'a>>,
+    pub lost_gpu_seconds: Option<u64>,
 }
 
 #[derive(Debug, Hash, Deserialize)]
@@ -59,7 +61,7 @@ impl Entry<'_> {
 
     /// The prolog runs only for jobs with GPUs, and may fail to find any of them.
     pub fn has_gpus(&self) -> bool {
-        !self.gpus.is_empty() || text(&self.stage) == "prolog"
+        !self.gpus.is_empty() || self.lost_gpu_seconds.is_some() || text(&self.stage) == "prolog"
     }
 
     pub fn who(&self) -> Cow<'_, str> {

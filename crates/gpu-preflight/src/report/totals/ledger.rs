@@ -13,6 +13,7 @@ use wire::text::printable;
 pub use super::history::{History, JobId};
 use super::{
     entry::Entry,
+    losses::Losses,
     summary::{Input, Summary},
     tally,
 };
@@ -98,6 +99,7 @@ pub struct Ledger {
     users_by_uid: HashMap<u32, u32>,
     pub(super) codes: Numbered<String>,
     pub(super) outcomes: Numbered<Outcome>,
+    losses: Losses,
     /// With one, only that job counts.
     pub history: Option<History>,
 }
@@ -139,6 +141,7 @@ impl Ledger {
             .is_none_or(|history| history.offer(entry, row.cluster))
         {
             self.rows.push(row);
+            self.losses.add(entry);
         }
     }
 
@@ -202,6 +205,7 @@ impl Ledger {
         Summary {
             input,
             job: self.history.map(History::finish),
+            lost: self.losses.add_up(),
             ..summary
         }
     }

@@ -3,5 +3,6 @@
 pub mod entry;
 mod history;
 pub mod ledger;
+mod losses;
 pub mod summary;
 mod tally;

@@ -17,6 +17,9 @@ pub struct Summary {
     /// Only those with a finding leave a record, so these have no rate.
     pub other_jobs: Jobs,
     pub faults: Vec<Fault>,
+    /// Left out where nothing was lost.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<Loss>,
     pub repairs: Vec<Repair>,
     pub nodes: Vec<Node>,
     pub users: Vec<User>,
@@ -87,6 +90,17 @@ pub struct Fault {
     pub node_checks: u64,
     pub nodes: u64,
     pub users: u64,
+}
+
+/// The GPU time that one user's jobs in one partition lost to one cause.
+#[derive(Debug, Serialize)]
+pub struct Loss {
+    pub code: String,
+    pub user: String,
+    /// Empty if it is not known.
+    pub partition: String,
+    pub jobs: u64,
+    pub gpu_seconds: u64,
 }
 
 /// The jobs in which a repair was applied, also a note's.

@@ -1,0 +1,204 @@
+//! Why a job failed. A known line of its output, or the way that it ended, picks the causes to
+//! test, and the node's facts decide among them.
+
+pub mod last_words;
+pub mod lines;
+pub mod quote;
+pub mod symptom;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use self::{last_words::LastWords, lines::Hit, quote::Quote, symptom::Symptom};
+use crate::{
+    checks,
+    code::Code,
+    model::{
+        facts::Facts,
+        finding::Finding,
+        software::{Build, Kind},
+    },
+    rules,
+};
+
+/// What was gathered after a failure. None of it is saved or recorded.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Failure {
+    /// The facts of the step in which it happened.
+    pub step: Facts,
+    /// The same for each program that may be the one that failed, the likeliest first.
+    pub programs: Vec<Facts>,
+    /// What the job has been told, and the suspicions that are held.
+    pub findings: Vec<Finding>,
+    /// An srun step of the batch script failed, and not the script itself.
+    pub is_inner_step: bool,
+    pub used_gpu: bool,
+    /// The most processes that were seen to work on the step's GPUs at once.
+    pub gpu_processes: usize,
+    /// The step or its script starts a container.
+    pub uses_container: bool,
+    pub shell: Shell,
+    pub ignored_requests: Vec<IgnoredRequest>,
+    /// The `SLURM_*` variables that the batch script started with.
+    pub slurm_variables: BTreeMap<String, String>,
+    pub address_space: Option<AddressSpace>,
+    pub lost_library: Option<LostLibrary>,
+    /// A library that the output names and that is no ELF file, with its size.
+    pub damaged_library: Option<(Quote, u64)>,
+    /// How a file differs from what this node can run or load.
+    pub misfit: Option<Misfit>,
+}
+
+/// The shell that runs the job's script.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Shell {
+    pub is_bash: bool,
+    /// It was passed the function `module`.
+    pub has_module_function: bool,
+    /// The node's file that defines that function.
+    pub module_setup: Option<String>,
+    /// The same for `conda`.
+    pub conda_setup: Option<String>,
+    /// The script loads modules, or changes the paths in some other way.
+    pub sets_paths: bool,
+    /// A `module` command of the script has failed already.
+    pub lost_modules: bool,
+    /// The job was submitted with `--export=NONE`.
+    pub started_bare: bool,
+    /// The script leaves it so for its sruns.
+    pub starts_steps_bare: bool,
+}
+
+/// A request for GPUs that Slurm never read.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IgnoredRequest {
+    /// A `#SBATCH` line below the script's first command.
+    AfterCommand { line: usize, first_command: usize },
+    /// A line that would be one, but for its spelling or indentation.
+    Misspelt { line: usize },
+    /// An option after the script's or the program's name.
+    AmongArguments,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct AddressSpace {
+    pub bytes: u64,
+    pub source: LimitSource,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LimitSource {
+    /// The site's `VSizeFactor`, in percent of the job's memory.
+    Factor(u64),
+    SubmittingShell,
+    Script,
+    Node,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct LostLibrary {
+    pub name: Quote,
+    /// The node's own folders have it, so the program looked somewhere else.
+    #[serde(default)]
+    pub is_on_node: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Misfit {
+    /// It has instructions of an extension that this processor lacks.
+    Instructions { file: Quote, extension: String },
+    /// It is for another kind of processor.
+    Architecture { file: Quote },
+    /// The library lacks a version of its symbols.
+    SymbolVersion { library: Quote, version: Quote },
+}
+
+/// One symptom, with all that is known. A rule's `confirm` gets it.
+pub struct Inquiry<'a> {
+    pub symptom: Symptom,
+    /// Empty if the symptom is the way that the step ended.
+    pub line: &'a Quote,
+    pub failure: &'a Failure,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn facts(&self) -> &'a Facts {
+        &self.failure.step
+    }
+
+    /// The builds that any of the programs is known to use.
+    pub fn builds(&self) -> impl Iterator<Item = &'a Build> {
+        let programs = self.failure.programs.iter();
+        programs
+            .filter_map(|facts| facts.software.known())
+            .flat_map(|software| software.in_use())
+    }
+
+    pub fn build_of(&self, kind: Kind) -> Option<&'a Build> {
+        self.builds().find(|build| build.kind == kind)
+    }
+}
+
+/// The cause of the failure. If none is confirmed, a note of what was ruled out, or nothing.
+pub fn explain(words: &LastWords, failure: &Failure) -> Option<Finding> {
+    let mut known = failure.findings.clone();
+    for facts in failure.programs.iter().chain([&failure.step]) {
+        known.extend(checks::run(facts));
+    }
+    // A preventive repair's finding, or a note, says nothing of what went wrong.
+    known.retain(|finding| finding.stands_as(crate::code::Severity::Warning));
+
+    let inquiry = |hit: &'_ Hit| cause_of(hit, failure, &known);
+    // A vague last line may follow from an earlier one, as a missing program does from a missing
+    // `module`.
+    let is_vague = words.last.iter().all(|hit| hit.symptom.is_vague());
+    let earlier = words.earlier.iter().filter(|_| is_vague);
+    let cause = words.last.iter().chain(earlier).find_map(inquiry);
+    cause.or_else(|| {
+        let hit = words
+            .last
+            .iter()
+            .find(|hit| hit.symptom.is_of_gpu_or_mpi())?;
+        Some(rules::ruled_out(hit.symptom, failure))
+    })
+}
+
+fn cause_of(hit: &Hit, failure: &Failure, known: &[Finding]) -> Option<Finding> {
+    let inquiry = Inquiry {
+        symptom: hit.symptom,
+        line: &hit.line,
+        failure,
+    };
+    let confirmed = |code: Code| code.rule().confirm?(&inquiry);
+    let causes = || hit.symptom.causes().iter().copied();
+    // What the checks have found in a program's own files is surer, and says more.
+    let found = causes().find_map(|code| known.iter().find(|finding| finding.code == code));
+    let cause = match found {
+        Some(finding) => finding.clone(),
+        None if hit.symptom.is_definite() => causes().find_map(confirmed)?,
+        None => return None,
+    };
+    Some(more_exactly(cause, failure))
+}
+
+/// It is no help to hear "ask for a GPU" of a script that does.
+pub fn more_exactly(cause: Finding, failure: &Failure) -> Finding {
+    let inquiry = Inquiry {
+        symptom: Symptom::NoDevice,
+        line: &Quote::default(),
+        failure,
+    };
+    let confirm = Code::RequestIgnored
+        .rule()
+        .confirm
+        .filter(|_| cause.code == Code::GpuNotRequested);
+    confirm
+        .and_then(|confirm| confirm(&inquiry))
+        .unwrap_or(cause)
+}

@@ -1,0 +1,128 @@
+//! What a failure looks like, and the causes that can look so.
+
+use crate::code::Code::{self, *};
+
+macro_rules! symptoms {
+    ($($symptom:ident $name:literal $meaning:literal [$($cause:ident),*];)*) => {
+        /// The more telling come first.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Symptom { $($symptom),* }
+
+        impl Symptom {
+            /// As `lines.tsv` has it.
+            pub fn named(name: &str) -> Option<Self> {
+                match name { $($name => Some(Self::$symptom),)* _ => None }
+            }
+
+            pub fn meaning(self) -> &'static str {
+                match self { $(Self::$symptom => $meaning),* }
+            }
+
+            /// In the order in which they are tested.
+            pub fn causes(self) -> &'static [Code] {
+                match self { $(Self::$symptom => &[$($cause),*]),* }
+            }
+        }
+    };
+}
+
+symptoms! {
+    Cancelled "cancelled" "Slurm ended the job" [];
+    Harmless "harmless" "a healthy program prints it too" [];
+    CpuBuild "cpu-build" "the program has no GPU support" [FrameworkCpuOnly];
+    Stub "stub" "CUDA got the stub of the driver's library"
+        [LibcudaStub, ContainerNoGpu, GpuNotRequested];
+    DamagedLibrary "damaged-library" "a library's file is damaged" [LibcudaDamaged];
+    Mismatch "mismatch" "the driver's library and its kernel module do not match"
+        [DriverMismatch, LibcudaCompat];
+    OldDriver "old-driver" "CUDA calls the driver too old"
+        [ContainerNoGpu, LibcudaStub, LibcudaDamaged, LibcudaMissing, DriverMissing, DriverTooOld,
+         GpuNotRequested];
+    NewPtx "new-ptx" "the driver cannot compile the program's PTX" [ArchUnsupported, DriverTooOld];
+    NoKernel "no-kernel" "the program has no code for the GPU" [ArchUnsupported];
+    PeerMemory "peer-memory" "a task cannot open another's GPU memory" [GpuBoundPerTask];
+    DuplicateGpu "duplicate-gpu" "NCCL has two ranks on one GPU" [];
+    Ordinal "ordinal" "CUDA has no device of that number"
+        [MaskInvalid, MaskMismatch, GpuOrdinal, GpuNotRequested];
+    Busy "busy" "CUDA calls the GPU busy" [GpuBusy, GpuExclusive, GpuUnhealthy];
+    OutOfMemory "out-of-memory" "CUDA is out of memory" [GpuBusy, AddressSpaceLow, GpuOutOfMemory];
+    NotReady "not-ready" "CUDA calls the system not yet initialized" [FabricNotReady];
+    Hardware "hardware" "the GPU reports a fault" [GpuLost, GpuUnhealthy];
+    NoDriver "no-driver" "the program finds no NVIDIA driver"
+        [GpuNotRequested, ContainerNoGpu, DriverMissing, LibcudaDamaged, LibcudaMissing, LibcudaStub];
+    NoDevice "no-device" "the program finds no GPU"
+        [GpuNotRequested, DriverMissing, GpuLost, GpuMissing, GpuDenied, MaskInvalid, MaskMismatch,
+         ContainerNoGpu, LibcudaStub, LibcudaCompat, LibcudaDamaged, LibcudaMissing, DriverTooOld,
+         LibraryMissing, FrameworkCpuOnly, MaskHidden, DriverMismatch, UvmMissing, FabricNotReady,
+         GpuUnhealthy];
+    CudnnLibrary "cudnn-library" "cuDNN cannot load a library" [LibraryMissing];
+    Symbol "symbol" "CUDA's libraries do not match each other" [LibraryShadowed];
+    SymbolVersion "symbol-version" "a library is older than the program needs" [BuiltElsewhere];
+    Library "library" "the loader cannot find a library" [ModuleUnavailable, LibraryMissing];
+    IllegalInstruction "illegal-instruction" "the processor refuses an instruction" [BuiltElsewhere];
+    Precompiled "precompiled" "precompiled code does not suit the node" [BuiltElsewhere];
+    ExecFormat "exec-format" "the kernel cannot run the file" [BuiltElsewhere];
+    StepRefused "step-refused" "srun refuses to start a step"
+        [SlurmVariableInherited, GpuNotRequested];
+    NoModuleCommand "no-module-command" "the shell has no `module`" [ModuleUnavailable];
+    NoCondaCommand "no-conda-command" "the shell has no `conda activate`" [ModuleUnavailable];
+    NoCommand "no-command" "a command is not found" [ModuleUnavailable];
+    NoPythonModule "no-python-module" "Python cannot find a package" [ModuleUnavailable];
+    MpiPlugin "mpi-plugin" "Slurm's MPI plugin does not load" [MpiPluginBroken];
+    Singletons "singletons" "each rank starts as the only one" [PmiSingletons, PmiMismatch];
+    Pmi "pmi" "MPI cannot reach its launcher"
+        [PmiMismatch, MpiLauncherMismatch, PmiUsedUp, PmiFdStale, PmiInShell];
+    Memlock "memlock" "memory cannot be locked for RDMA" [MemlockLow];
+    PortInUse "port-in-use" "the port for the rendezvous is taken" [];
+    Rendezvous "rendezvous" "the ranks did not meet" [];
+    Interface "interface" "there is no such network interface" [];
+    Slots "slots" "mpirun has too few slots" [];
+    GpuBuffers "gpu-buffers" "the MPI lacks GPU support" [];
+    Crash "crash" "the program crashed" [];
+    // The next two are in no row. The first is for last words that mention the GPU, and the second
+    // for a step that failed where its output cannot be read.
+    AboutGpu "about-gpu" "the program complains of the GPU"
+        [GpuNotRequested, DriverMissing, GpuLost, GpuMissing, GpuDenied, MaskInvalid, MaskMismatch,
+         ContainerNoGpu, LibcudaStub, LibcudaCompat, LibcudaDamaged, LibcudaMissing, DriverTooOld,
+         ArchUnsupported, LibraryMissing, FrameworkCpuOnly, MaskHidden];
+    Unread "unread" "the step failed" [AddressSpaceLow];
+    Echo "echo" "it follows from another failure" [];
+    Own "own" "the job has a reason of its own" [];
+}
+
+impl Symptom {
+    /// Whether it is the sign of a failure that we may explain.
+    pub fn has_cause(self) -> bool {
+        !matches!(
+            self,
+            Self::Cancelled | Self::Harmless | Self::Echo | Self::Own
+        )
+    }
+
+    /// Whether it points to the GPU, MPI or the environment without the node's facts. A command or
+    /// a package that is not found is most often misspelt or not installed.
+    pub fn tells_by_itself(self) -> bool {
+        self.has_cause() && !matches!(self, Self::NoCommand | Self::NoPythonModule | Self::Crash)
+    }
+
+    /// Whether it says enough for a cause to be confirmed without the program's own files.
+    pub fn is_definite(self) -> bool {
+        self != Self::AboutGpu
+    }
+
+    /// Whether it may follow from a complaint that was printed earlier.
+    pub fn is_vague(self) -> bool {
+        matches!(
+            self,
+            Self::NoDevice | Self::AboutGpu | Self::NoCommand | Self::NoPythonModule
+        )
+    }
+
+    /// Whether it is worth saying what was ruled out. Running out of memory is most often the job's
+    /// own doing.
+    pub fn is_of_gpu_or_mpi(self) -> bool {
+        let of_gpu = (Self::CpuBuild..=Self::Symbol).contains(&self)
+            && !matches!(self, Self::OutOfMemory | Self::DamagedLibrary);
+        of_gpu || (Self::MpiPlugin..=Self::GpuBuffers).contains(&self)
+    }
+}

@@ -1,0 +1,76 @@
+//! What is known of a step that has failed, apart from its output.
+
+use std::time::Instant;
+
+use preflight_core::{model::facts::Facts, moment::Moment};
+use serde::{Deserialize, Serialize};
+use wire::step::StepId;
+
+use super::{
+    FirstTask,
+    memory::Seen,
+    suspects::{self, Suspect},
+};
+use crate::{
+    engine::{Engine, Subject},
+    shell::Script,
+};
+
+/// The batch step gets an srun step's as a note, so it holds nothing but facts and paths.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Account {
+    pub step: StepId,
+    pub facts: Facts,
+    /// The likeliest first.
+    pub suspects: Vec<Suspect>,
+    pub gpu_processes: usize,
+    pub uses_container: bool,
+    /// In bytes.
+    pub address_limit: Option<u64>,
+}
+
+impl Account {
+    pub fn of_step(
+        engine: &mut Engine,
+        task: &FirstTask,
+        script: &Script,
+        seen: &Seen,
+        end: Instant,
+    ) -> Self {
+        let facts = engine.facts_of(&Subject {
+            moment: Moment::End,
+            command: &[],
+            process: None,
+            environment: &task.environment,
+            observation: &task.observation,
+            view: task.view.clone(),
+            first_on_node: true,
+            for_report: true,
+            trial: None,
+            deadline: end,
+        });
+        // What a process showed overrules what its files predict.
+        let mut suspects = seen.suspects.clone();
+        let mut read = suspects::of_script(engine, task, script, end);
+        read.retain(|suspect| !seen.suspects.iter().any(|other| other.name == suspect.name));
+        suspects.extend(read);
+
+        let is_contained = |suspect: &Suspect| {
+            suspect
+                .facts
+                .software
+                .known()
+                .is_some_and(|it| it.container.is_some())
+        };
+        Self {
+            step: engine.step.id,
+            facts,
+            uses_container: engine.step.container
+                || script.starts_container
+                || suspects.iter().any(is_contained),
+            suspects,
+            gpu_processes: seen.gpu_processes,
+            address_limit: script.address_limit.or(task.observation.address_limit),
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! Gathers the facts that a failure's symptoms ask for, and no others.
+
+use std::{path::Path, time::Instant};
+
+use host::{deadline, slurm::Files};
+use preflight_core::{
+    failure::{AddressSpace, Failure, LimitSource, Shell, last_words::LastWords, symptom::Symptom},
+    model::{environment::EXPORT, fact::Fact, finding::Finding, health::Target},
+};
+use wire::{observation, step::StepId};
+
+use super::{FirstTask, account::Account, files::Files as Examined};
+use crate::{
+    engine::Engine,
+    python::prefix_of,
+    shell::{Script, requests},
+};
+
+/// The files that define `module`, where Lmod and Environment Modules install them.
+const MODULE_SETUPS: [&str; 7] = [
+    "/etc/profile.d/z00_lmod.sh",
+    "/etc/profile.d/lmod.sh",
+    "/etc/profile.d/modules.sh",
+    "/etc/profile.d/00-modulepath.sh",
+    "/usr/share/lmod/lmod/init/sh",
+    "/usr/share/Modules/init/sh",
+    "/usr/share/modules/init/sh",
+];
+
+pub struct Case<'a> {
+    pub task: &'a FirstTask,
+    pub script: &'a Script,
+    pub words: &'a LastWords,
+    pub end: Instant,
+}
+
+impl Case<'_> {
+    /// `findings` are those that the job has been told, or that are held.
+    pub fn gather(&self, engine: &mut Engine, account: Account, findings: Vec<Finding>) -> Failure {
+        let environment = &self.task.environment;
+        let is_batch = engine.step.id == StepId::Batch;
+        let mut ignored_requests = if is_batch {
+            requests::in_script(&self.script.text)
+        } else {
+            Vec::new()
+        };
+        ignored_requests.extend(requests::among(&self.task.command, is_batch));
+        let variables = environment
+            .pairs()
+            .filter_map(|(name, value)| Some((name.to_str()?, value.to_str()?)));
+        let slurms = variables.filter(|(name, _)| name.starts_with("SLURM"));
+        let Examined {
+            lost_library,
+            damaged_library,
+            misfit,
+        } = Examined::named_by(self, &account.suspects);
+
+        let mut failure = Failure {
+            is_inner_step: account.step != engine.step.id,
+            used_gpu: account.gpu_processes > 0,
+            gpu_processes: account.gpu_processes,
+            uses_container: account.uses_container,
+            address_space: account.address_limit.map(|bytes| AddressSpace {
+                bytes,
+                source: self.source_of_limit(engine, bytes),
+            }),
+            step: account.facts,
+            programs: account
+                .suspects
+                .into_iter()
+                .map(|suspect| suspect.facts)
+                .collect(),
+            findings,
+            shell: if is_batch {
+                self.shell()
+            } else {
+                Shell::default()
+            },
+            ignored_requests,
+            slurm_variables: slurms
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
+            lost_library,
+            damaged_library,
+            misfit,
+        };
+        // A card can break while the job runs. Its compute mode is in the prolog's snapshot.
+        let lacks_mode = self.words.has(Symptom::Busy)
+            && failure
+                .step
+                .health
+                .known()
+                .is_none_or(|it| it.gpus.is_empty());
+        if lacks_mode || self.words.has(Symptom::Hardware) {
+            let cards = failure.step.reachable_cards().unwrap_or_default();
+            let targets: Vec<Target> = cards.into_iter().map(Target::of).collect();
+            failure.step.health = Fact::Known(engine.examine(&targets, self.end));
+        }
+        failure
+    }
+
+    fn source_of_limit(&self, engine: &Engine, bytes: u64) -> LimitSource {
+        let slurm_conf = engine.step.slurm_conf.clone();
+        let read = move || {
+            Ok(Files::read(&slurm_conf)?
+                .slurm
+                .get("VSizeFactor")
+                .and_then(|it| it.parse().ok()))
+        };
+        if self.script.address_limit == Some(bytes) {
+            LimitSource::Script
+        } else if let Ok(Some(percent @ 1..)) =
+            deadline::until(self.end, "reading slurm.conf", read)
+        {
+            LimitSource::Factor(percent)
+        } else if observation::address_limit() == Some(bytes) {
+            // The inspector has slurmd's limits.
+            LimitSource::Node
+        } else {
+            LimitSource::SubmittingShell
+        }
+    }
+
+    fn shell(&self) -> Shell {
+        let environment = &self.task.environment;
+        let started_bare = environment
+            .recordable(EXPORT)
+            .is_some_and(|value| !value.eq_ignore_ascii_case("ALL"));
+        let is_function = |(name, _): (&std::ffi::OsStr, _)| {
+            name.as_encoded_bytes().starts_with(b"BASH_FUNC_module")
+        };
+        let lost_modules = self.words.has(Symptom::NoModuleCommand);
+        let mut shell = Shell {
+            is_bash: self.script.is_bash,
+            has_module_function: environment.pairs().any(is_function),
+            sets_paths: self.script.sets_paths,
+            lost_modules,
+            started_bare,
+            starts_steps_bare: started_bare && !self.script.sets_export,
+            ..Shell::default()
+        };
+        if lost_modules {
+            let own = environment
+                .text("MODULESHOME")
+                .map(|home| format!("{home}/init/sh"));
+            shell.module_setup = self.first_file(
+                MODULE_SETUPS
+                    .map(str::to_owned)
+                    .into_iter()
+                    .chain(own)
+                    .collect(),
+            );
+        }
+        if self.words.has(Symptom::NoCondaCommand) {
+            let root = environment
+                .get("CONDA_EXE")
+                .map(|program| prefix_of(program.as_ref()));
+            let home = environment.text("HOME").unwrap_or_default();
+            let usual =
+                ["miniforge3", "miniconda3", "anaconda3"].map(|name| Path::new(&home).join(name));
+            let file =
+                |root: std::path::PathBuf| format!("{}/etc/profile.d/conda.sh", root.display());
+            shell.conda_setup = self.first_file(root.into_iter().chain(usual).map(file).collect());
+        }
+        shell
+    }
+
+    fn first_file(&self, paths: Vec<String>) -> Option<String> {
+        let view = self.task.view.clone();
+        let search = move || Ok(paths.into_iter().find(|path| view.is_file(path.as_ref())));
+        deadline::until(self.end, "looking for a file", search).ok()?
+    }
+}

@@ -1,0 +1,94 @@
+//! What the inspector remembers of its step for the end. The watcher's thread adds to it.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use preflight_core::{
+    model::{finding::Finding, record::Report},
+    moment::Moment,
+};
+
+use super::{
+    notes::{Note, Notes},
+    suspects::Suspect,
+};
+use crate::inspector::Recorder;
+
+const MOST_SUSPECTS: usize = 4;
+
+#[derive(Clone, Default)]
+pub struct Seen {
+    pub notes: Notes,
+    /// The last processes that loaded CUDA or a framework, the latest first.
+    pub suspects: Vec<Suspect>,
+    /// The most processes that worked on the GPUs at once.
+    pub gpu_processes: usize,
+    /// What the step has been told.
+    pub told: Vec<Finding>,
+}
+
+pub struct Memory {
+    pub started: Instant,
+    pub recorder: Arc<Recorder>,
+    seen: Mutex<Seen>,
+}
+
+impl Memory {
+    pub fn new(recorder: Arc<Recorder>) -> Self {
+        Self {
+            started: Instant::now(),
+            recorder,
+            seen: Mutex::default(),
+        }
+    }
+
+    /// Nobody holds it across a read or a write.
+    fn lock(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn seen(&self) -> Seen {
+        self.lock().clone()
+    }
+
+    pub fn note(&self, note: Note) {
+        if self.lock().notes.add(note.clone()) {
+            self.recorder.leave(note.notice());
+        }
+    }
+
+    pub fn saw(&self, suspect: Suspect) {
+        let suspects = &mut self.lock().suspects;
+        suspects.retain(|other| other.name != suspect.name);
+        suspects.insert(0, suspect);
+        suspects.truncate(MOST_SUSPECTS);
+    }
+
+    pub fn saw_gpu_processes(&self, count: usize) {
+        if count > 0 {
+            self.note(Note::UsedGpu);
+        }
+        let mut seen = self.lock();
+        seen.gpu_processes = seen.gpu_processes.max(count);
+    }
+
+    pub fn was_told(&self, findings: impl IntoIterator<Item = Finding>) {
+        let told = &mut self.lock().told;
+        for finding in findings.into_iter().filter(Finding::concerns_user) {
+            if !told.iter().any(|other| other.key() == finding.key()) {
+                told.push(finding);
+            }
+        }
+    }
+
+    pub fn record(&self, moment: Moment, findings: Vec<Finding>) {
+        self.was_told(findings.clone());
+        self.recorder.record(Report {
+            stage: moment.stage(),
+            gpus: Vec::new(),
+            findings,
+        });
+    }
+}

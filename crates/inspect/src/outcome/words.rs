@@ -1,0 +1,113 @@
+//! Finds a batch job's last words: in its stderr, its stdout, or a file that its script names.
+
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant, SystemTime},
+};
+
+use host::deadline;
+use preflight_core::failure::{last_words::LastWords, lines::Matcher};
+
+use super::output::{Output, Tail, tail_of};
+use crate::{shell::Script, view::View};
+
+/// How much of an output's end is read.
+pub const AFTER_FAILURE: u64 = 64 << 10;
+pub const AFTER_SUCCESS: u64 = 8 << 10;
+/// The job has just written it, so it is in the node's cache.
+const FOR_TAIL: Duration = Duration::from_millis(250);
+
+static MATCHER: LazyLock<Matcher> = LazyLock::new(Matcher::for_tail);
+
+/// Does while the job runs what its end would have to wait for.
+pub fn prepare() {
+    LazyLock::force(&MATCHER);
+}
+
+#[derive(Clone, Default)]
+pub struct Words {
+    pub found: LastWords,
+    /// The output from where they start.
+    pub text: String,
+    /// They end the job's stderr with a line that is not finished.
+    pub ends_in_mid_line: bool,
+}
+
+impl Words {
+    /// `None` if no output can be read.
+    pub fn of_job(output: &Output, length: u64) -> Option<Self> {
+        let sources = output.sources.clone();
+        let read = move || {
+            Ok(sources
+                .iter()
+                .filter_map(|source| source.tail(length))
+                .collect::<Vec<_>>())
+        };
+        let tails = deadline::within(FOR_TAIL, "reading the output", read).ok()?;
+        let mut all = tails.iter().map(Self::of_tail);
+        let of_stderr = all.next()?;
+        let Some(mut of_stdout) = all
+            .next()
+            .filter(|words| words.tell_more_than(&of_stderr, &tails[0]))
+        else {
+            return Some(of_stderr);
+        };
+        // srun speaks on stderr.
+        of_stdout.found.are_a_steps |= tails[0]
+            .text
+            .lines()
+            .rev()
+            .take(4)
+            .any(|line| line.starts_with("srun: "));
+        of_stdout.found.is_cancelled |= of_stderr.found.is_cancelled;
+        Some(Self {
+            ends_in_mid_line: of_stderr.ends_in_mid_line,
+            ..of_stdout
+        })
+    }
+
+    /// Those in the last file that the script sent a program's stderr to, since the job began.
+    pub fn in_files_of(script: &Script, view: &View, began: Instant) -> Option<Self> {
+        // File systems keep time coarsely, and by their server's clock.
+        let began = SystemTime::now() - began.elapsed() - Duration::from_secs(2);
+        let (files, view) = (script.error_files.clone(), view.clone());
+        let read = move || {
+            let is_fresh = |file: &std::fs::File| {
+                file.metadata()
+                    .and_then(|it| it.modified())
+                    .is_ok_and(|time| time >= began)
+            };
+            let mut files = files
+                .iter()
+                .rev()
+                .take(8)
+                .filter_map(|path| view.open(path).ok());
+            Ok(files
+                .find(is_fresh)
+                .and_then(|file| tail_of(&file, 0, AFTER_FAILURE)))
+        };
+        let tail = deadline::within(FOR_TAIL, "reading the script's log", read).ok()??;
+        Some(Self::of_tail(&tail))
+    }
+
+    fn of_tail(tail: &Tail) -> Self {
+        let found = LastWords::read(&tail.text, &MATCHER);
+        let line_start = tail.text.as_bytes()[..found.start]
+            .iter()
+            .rposition(|byte| *byte == b'\n');
+        let text = tail.text[line_start.unwrap_or(0)..].to_owned();
+        Self {
+            found,
+            text,
+            ends_in_mid_line: tail.ends_in_mid_line,
+        }
+    }
+
+    /// A job whose stderr ends in an error of its own did not die of what its stdout says.
+    fn tell_more_than(&self, other: &Self, others_tail: &Tail) -> bool {
+        !self.found.last.is_empty()
+            && other.found.last.is_empty()
+            && !other.found.have_own_reason
+            && !others_tail.text.contains("Traceback (")
+    }
+}

@@ -1,0 +1,348 @@
+//! The programs that a shell script starts, and their environments. Nothing is run.
+//!
+//! It is read only once a step has ended, since a program that dies at once is never seen alive.
+
+mod commands;
+pub mod requests;
+mod state;
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+
+use preflight_core::model::environment::{EXPORT, Environment, LOADER_VARIABLES};
+
+use self::{commands::Simple, state::State};
+use crate::{launch::Launch, view::View};
+
+const SHELLS: [&str; 5] = ["bash", "sh", "dash", "zsh", "ksh"];
+const MOST_NESTING: usize = 3;
+const MOST_COMMANDS: usize = 2000;
+/// Each costs a search of the `PATH`.
+const MOST_PROGRAMS: usize = 64;
+
+/// They start the rest of their words as a command, after their options.
+const PREFIXES: [&str; 7] = [
+    "exec", "time", "nohup", "command", "nice", "stdbuf", "timeout",
+];
+const MODULE_COMMANDS: [&str; 4] = ["module", "ml", "spack", "eval"];
+const CONDAS: [&str; 3] = ["conda", "mamba", "micromamba"];
+const CONTAINER_RUNTIMES: [&str; 8] = [
+    "apptainer",
+    "singularity",
+    "podman",
+    "podman-hpc",
+    "docker",
+    "enroot",
+    "shifter",
+    "ch-run",
+];
+/// They are never the program at fault. What srun and `run` start has been checked by itself.
+#[rustfmt::skip]
+const PASSED_OVER: &[&str] = &[
+    ":", "[", "[[", "awk", "case", "cat", "chmod", "cp", "date", "echo", "exit", "false", "for", "gpu-preflight", "grep",
+    "hostname", "ln", "ls", "mkdir", "mv", "nvidia-smi", "printf", "pwd", "rm", "rsync", "sbatch", "scontrol", "sed", "set",
+    "sleep", "srun", "tail", "tar", "tee", "test", "touch", "trap", "true", "umask", "wait", "which",
+];
+
+/// A program that a script starts.
+#[derive(Clone)]
+pub struct Started {
+    pub words: Vec<OsString>,
+    pub environment: Environment,
+    pub view: View,
+    pub knows_libraries: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Script {
+    /// Empty if the command is no shell script.
+    pub text: String,
+    pub is_bash: bool,
+    /// In order. A command that is no shell script is the only one.
+    pub programs: Vec<Started>,
+    /// The files that its commands send their stderr to, in order.
+    pub error_files: Vec<PathBuf>,
+    /// It loads modules, or changes the paths in some other way.
+    pub sets_paths: bool,
+    /// It decides for itself what its sruns pass on.
+    pub sets_export: bool,
+    pub starts_container: bool,
+    /// In bytes, from `ulimit -v`.
+    pub address_limit: Option<u64>,
+}
+
+/// A shell that is given a script.
+struct Invocation {
+    text: String,
+    arguments: Vec<OsString>,
+    is_bash: bool,
+    is_login: bool,
+}
+
+impl Invocation {
+    fn of(launch: &Launch) -> Option<Self> {
+        let name = launch.executable.as_ref()?.file_name()?;
+        if !SHELLS.iter().any(|shell| name == *shell) {
+            return None;
+        }
+        let is_option = |word: &&OsString| word.as_encoded_bytes().starts_with(b"-");
+        let (options, rest) = launch
+            .arguments
+            .split_at(launch.arguments.iter().take_while(is_option).count());
+        let has = |letter: char| {
+            let mut words = options.iter().map(|word| word.to_string_lossy());
+            words.any(|word| !word.starts_with("--") && word.contains(letter))
+        };
+        let (source, arguments) = rest.split_first()?;
+        let (text, arguments) = if has('c') {
+            (
+                source.to_string_lossy().into_owned(),
+                arguments.get(1..).unwrap_or_default(),
+            )
+        } else {
+            (launch.view.text_or_empty(source.as_ref()), arguments)
+        };
+        Some(Self {
+            text,
+            arguments: arguments.to_vec(),
+            is_bash: name == "bash",
+            is_login: has('l') || options.iter().any(|word| word == "--login"),
+        })
+    }
+}
+
+pub fn is_shell(executable: &Path) -> bool {
+    SHELLS.iter().any(|shell| executable.ends_with(shell))
+}
+
+impl Script {
+    pub fn read(view: &View, command: &[OsString], environment: &Environment) -> Self {
+        let mut script = Self::default();
+        script.start(command.to_vec(), State::new(view, environment), 0);
+        script
+    }
+
+    fn start(&mut self, words: Vec<OsString>, mut state: State, nesting: usize) {
+        let launch = Launch::read(&state.view, &words, &state.exported);
+        let Some(shell) = Invocation::of(&launch) else {
+            let is_runtime = |name: &&str| {
+                words
+                    .first()
+                    .is_some_and(|first| Path::new(first).ends_with(name))
+            };
+            self.starts_container |= CONTAINER_RUNTIMES.iter().any(is_runtime);
+            let State {
+                exported: environment,
+                view,
+                knows_libraries,
+                ..
+            } = state;
+            return self.programs.push(Started {
+                words,
+                environment,
+                view,
+                knows_libraries,
+            });
+        };
+        if nesting == MOST_NESTING {
+            return;
+        }
+        state.exported = launch.environment;
+        state.take_arguments(&shell.arguments);
+        if shell.is_login {
+            state.forget_paths();
+        }
+        for command in commands::of_script(&shell.text).iter().take(MOST_COMMANDS) {
+            self.follow(command, &mut state, nesting);
+        }
+        if nesting == 0 {
+            (self.text, self.is_bash) = (shell.text, shell.is_bash);
+        }
+    }
+
+    fn follow(&mut self, command: &Simple, state: &mut State, nesting: usize) {
+        let assignments = command.words.iter().map_while(|word| assignment(word));
+        let words = without_prefixes(&command.words[assignments.clone().count()..]);
+        let words: Vec<String> = words.iter().map(|word| state.expand(word)).collect();
+        let Some((name, arguments)) = words.split_first() else {
+            return assignments
+                .for_each(|(name, value)| self.assign(state, name, value, command, false));
+        };
+        if let Some(file) = &command.errors_to {
+            self.error_files
+                .push(state.view.absolute(state.expand(file).as_ref()));
+        }
+        if self.follow_builtin(name, arguments, command, state) {
+            return;
+        }
+        if PASSED_OVER
+            .iter()
+            .any(|other| Path::new(name).ends_with(other))
+        {
+            self.sets_export |=
+                name == "srun" && arguments.iter().any(|word| word.starts_with("--export"));
+        } else if !name.contains('$') && self.programs.len() < MOST_PROGRAMS {
+            let mut own = state.clone();
+            assignments.for_each(|(name, value)| own.assign(name, Some(value), true));
+            self.start(
+                words.into_iter().map(Into::into).collect(),
+                own,
+                nesting + 1,
+            );
+        }
+    }
+
+    /// False if the command changes nothing in the shell itself.
+    fn follow_builtin(
+        &mut self,
+        name: &str,
+        arguments: &[String],
+        command: &Simple,
+        state: &mut State,
+    ) -> bool {
+        let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+        match (name, arguments.as_slice()) {
+            ("export", _) => {
+                for word in arguments {
+                    match assignment(word) {
+                        Some((name, value)) => self.assign(state, name, value, command, true),
+                        None => state.export(word),
+                    }
+                }
+            }
+            ("unset", _) => {
+                self.sets_export |= arguments.contains(&EXPORT);
+                arguments.iter().for_each(|name| state.unset(name));
+            }
+            ("cd" | "pushd", _) => state.change_folder(arguments.first().copied()),
+            ("ulimit", [option, limit]) if option.contains('v') => {
+                self.address_limit = limit
+                    .parse::<u64>()
+                    .ok()
+                    .map(|kibibytes| kibibytes.saturating_mul(1024));
+            }
+            ("source" | ".", [file]) if file.ends_with("/conda.sh") => {}
+            ("source" | ".", [file]) => {
+                self.change_paths(state, |state| state.activate_venv(file.as_ref()))
+            }
+            (_, ["activate", prefix]) if CONDAS.contains(&name) => {
+                self.change_paths(state, |state| state.activate_conda(prefix))
+            }
+            ("source" | ".", _) => self.change_paths(state, |_| false),
+            _ if MODULE_COMMANDS.contains(&name) => self.change_paths(state, |_| false),
+            _ => return false,
+        }
+        true
+    }
+
+    /// `change` says whether it could tell the new paths.
+    fn change_paths(&mut self, state: &mut State, change: impl FnOnce(&mut State) -> bool) {
+        self.sets_paths = true;
+        if !change(state) {
+            state.forget_paths();
+        }
+    }
+
+    fn assign(
+        &mut self,
+        state: &mut State,
+        name: &str,
+        value: &str,
+        command: &Simple,
+        exports: bool,
+    ) {
+        self.sets_export |= name == EXPORT;
+        self.sets_paths |=
+            ["PATH", "PYTHONPATH"].contains(&name) || LOADER_VARIABLES.contains(&name);
+        state.assign(
+            name,
+            Some(value).filter(|_| !command.is_conditional),
+            exports,
+        );
+    }
+}
+
+fn assignment(word: &str) -> Option<(&str, &str)> {
+    let is_name = |name: &str| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || it == '_')
+    };
+    word.split_once('=').filter(|(name, _)| is_name(name))
+}
+
+fn without_prefixes(mut words: &[String]) -> &[String] {
+    let is_its_own =
+        |word: &&String| word.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+    while let [first, rest @ ..] = words
+        && PREFIXES
+            .iter()
+            .any(|prefix| Path::new(first).ends_with(prefix))
+    {
+        words = &rest[rest.iter().take_while(is_its_own).count()..];
+    }
+    words
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    fn read(script: &str) -> Script {
+        let environment = Environment::new(["PATH=/usr/bin:/bin", "HOME=/home/r", "OLD=1"]);
+        let command = ["bash", "-c", script, "name", "first"].map(OsString::from);
+        Script::read(&View::new(None, "/".into()), &command, &environment)
+    }
+
+    #[test]
+    fn a_program_gets_the_variable_that_bash_gives_it() {
+        for script in [
+            "export X=a; printenv X",
+            "X=a; printenv X",
+            "X=a; export X; printenv X",
+            "Y=b; X=\"$Y/${OLD}\" printenv X",
+            "export X=a; X=$X:$1; timeout 5 printenv X",
+            "export X=a; unset X; printenv X",
+            "X=a true; printenv X",
+            "export X=a; bash -c 'X=b; exec printenv X'",
+            "cd /usr; cd lib; export X=$PWD; printenv X",
+        ] {
+            let mut bash = Command::new("bash");
+            bash.env_clear()
+                .env("OLD", "1")
+                .args(["-c", script, "name", "first"]);
+            let printed = String::from_utf8(bash.output().unwrap().stdout).unwrap();
+            let programs = read(script).programs;
+            assert_eq!(programs.len(), 1, "{script}");
+            assert_eq!(
+                programs[0].environment.text("X").unwrap_or_default(),
+                printed.trim(),
+                "{script}"
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_is_claimed_of_what_only_a_shell_can_tell() {
+        for script in [
+            "module load cuda",
+            ". ~/.bashrc",
+            "export LD_LIBRARY_PATH=$(pwd)",
+            "[ -d /x ] && export LD_LIBRARY_PATH=/x",
+        ] {
+            let script = read(&format!("{script}\n/usr/bin/id"));
+            assert!(script.sets_paths && !script.programs[0].knows_libraries);
+        }
+        assert!(read("export LD_LIBRARY_PATH=/x:$LD_LIBRARY_PATH; id").programs[0].knows_libraries);
+        assert!(
+            read("$(cat interpreter) train.py; srun id")
+                .programs
+                .is_empty()
+        );
+    }
+}
