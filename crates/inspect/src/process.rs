@@ -19,7 +19,7 @@ use crate::{
     view::View,
 };
 
-/// A process with a CUDA context has this mapped.
+/// A process with a CUDA context has this mapped. `cuInit` only opens it.
 const CONTEXT_DEVICE: &str = "/dev/nvidia-uvm";
 
 /// What each framework loads from its own folder when it is imported.
@@ -72,9 +72,10 @@ pub fn has_cuda_open(pid: u32) -> bool {
         .into_iter()
         .flatten()
         .flatten();
-    descriptors
-        .take(MOST_DESCRIPTORS)
-        .any(|it| fs::read_link(it.path()).is_ok_and(|file| file == Path::new(CONTEXT_DEVICE)))
+    descriptors.take(MOST_DESCRIPTORS).any(|it| {
+        fs::read_link(it.path())
+            .is_ok_and(|file| file.to_string_lossy().starts_with(CONTEXT_DEVICE))
+    })
 }
 
 impl Process {

@@ -8,10 +8,7 @@ use std::{env, ffi::OsStr, fs, io, os::unix::fs::MetadataExt};
 
 use nix::{
     errno::Errno,
-    sys::{
-        resource::{RLIM_INFINITY, Resource, getrlimit},
-        termios::tcgetsid,
-    },
+    sys::termios::tcgetsid,
     unistd::{AccessFlags, access},
 };
 use serde::{Deserialize, Serialize};
@@ -47,8 +44,6 @@ pub struct Observation {
     pub has_terminal: bool,
     /// `None` if `PMI_FD` is not set.
     pub connection: Option<Connection>,
-    /// `ulimit -v`, in bytes.
-    pub address_limit: Option<u64>,
 }
 
 impl Observation {
@@ -59,14 +54,8 @@ impl Observation {
             working_folder: env::current_dir().ok().map(|folder| Text(folder.into())),
             has_terminal: tcgetsid(io::stdin()).is_ok() || tcgetsid(io::stderr()).is_ok(),
             connection: pmi::connection_in(environment),
-            address_limit: address_limit(),
         }
     }
-}
-
-pub fn address_limit() -> Option<u64> {
-    let (limit, _) = getrlimit(Resource::RLIMIT_AS).ok()?;
-    (limit != RLIM_INFINITY).then_some(limit)
 }
 
 pub fn probe_devices() -> Vec<(String, Access)> {

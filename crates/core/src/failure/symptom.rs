@@ -66,6 +66,7 @@ symptoms! {
         [SlurmVariableInherited, GpuNotRequested];
     NoModuleCommand "no-module-command" "the shell has no `module`" [ModuleUnavailable];
     NoCondaCommand "no-conda-command" "the shell has no `conda activate`" [ModuleUnavailable];
+    NoDaemon "no-daemon" "mpirun cannot start its daemon on another node" [ModuleUnavailable];
     NoCommand "no-command" "a command is not found" [ModuleUnavailable];
     NoPythonModule "no-python-module" "Python cannot find a package" [ModuleUnavailable];
     MpiPlugin "mpi-plugin" "Slurm's MPI plugin does not load" [MpiPluginBroken];

@@ -97,10 +97,11 @@ fn no_conda_function(shell: &Shell) -> Finding {
 fn lost_by_srun(inquiry: &Inquiry) -> Option<Finding> {
     let shell = &inquiry.failure.shell;
     let program = inquiry.line.word_after("execve(): ");
-    let is_daemon = program
-        .as_ref()
-        .is_some_and(|name| name.is_any_of(&MPI_DAEMONS));
-    let was_in_step = program.is_some() || inquiry.failure.is_inner_step;
+    let is_daemon = inquiry.symptom == Symptom::NoDaemon
+        || program
+            .as_ref()
+            .is_some_and(|name| name.is_any_of(&MPI_DAEMONS));
+    let was_in_step = is_daemon || program.is_some() || inquiry.failure.is_inner_step;
     if !shell.starts_steps_bare || !was_in_step || !(is_daemon || shell.sets_paths) {
         return None;
     }

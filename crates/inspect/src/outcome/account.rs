@@ -25,8 +25,6 @@ pub struct Account {
     pub suspects: Vec<Suspect>,
     pub gpu_processes: usize,
     pub uses_container: bool,
-    /// In bytes.
-    pub address_limit: Option<u64>,
 }
 
 impl Account {
@@ -70,7 +68,6 @@ impl Account {
                 || suspects.iter().any(is_contained),
             suspects,
             gpu_processes: seen.gpu_processes,
-            address_limit: script.address_limit.or(task.observation.address_limit),
         }
     }
 }

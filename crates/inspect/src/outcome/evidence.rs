@@ -3,11 +3,12 @@
 use std::{path::Path, time::Instant};
 
 use host::{deadline, slurm::Files};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use preflight_core::{
     failure::{AddressSpace, Failure, LimitSource, Shell, last_words::LastWords, symptom::Symptom},
     model::{environment::EXPORT, fact::Fact, finding::Finding, health::Target},
 };
-use wire::{observation, step::StepId};
+use wire::step::StepId;
 
 use super::{FirstTask, account::Account, files::Files as Examined};
 use crate::{
@@ -55,15 +56,14 @@ impl Case<'_> {
             misfit,
         } = Examined::named_by(self, &account.suspects);
 
+        let may_lack_room = account.facts.holds_nvidia_gpu()
+            && (self.words.has(Symptom::OutOfMemory) || self.words.has(Symptom::Unread));
         let mut failure = Failure {
             is_inner_step: account.step != engine.step.id,
             used_gpu: account.gpu_processes > 0,
             gpu_processes: account.gpu_processes,
             uses_container: account.uses_container,
-            address_space: account.address_limit.map(|bytes| AddressSpace {
-                bytes,
-                source: self.source_of_limit(engine, bytes),
-            }),
+            address_space: may_lack_room.then(|| self.address_space(engine)).flatten(),
             step: account.facts,
             programs: account
                 .suspects
@@ -99,7 +99,14 @@ impl Case<'_> {
         failure
     }
 
-    fn source_of_limit(&self, engine: &Engine, bytes: u64) -> LimitSource {
+    /// Slurm sets a task's limits after the last hook, so they are worked out as it does.
+    fn address_space(&self, engine: &Engine) -> Option<AddressSpace> {
+        let environment = &self.task.environment;
+        let limit =
+            |bytes, source| (bytes != RLIM_INFINITY).then_some(AddressSpace { bytes, source });
+        if let Some(bytes) = self.script.address_limit {
+            return limit(bytes, LimitSource::Script);
+        }
         let slurm_conf = engine.step.slurm_conf.clone();
         let read = move || {
             Ok(Files::read(&slurm_conf)?
@@ -107,17 +114,25 @@ impl Case<'_> {
                 .get("VSizeFactor")
                 .and_then(|it| it.parse().ok()))
         };
-        if self.script.address_limit == Some(bytes) {
-            LimitSource::Script
-        } else if let Ok(Some(percent @ 1..)) =
-            deadline::until(self.end, "reading slurm.conf", read)
+        if let Ok(Some(percent @ 1..=65535)) = deadline::until(self.end, "reading slurm.conf", read)
         {
-            LimitSource::Factor(percent)
-        } else if observation::address_limit() == Some(bytes) {
-            // The inspector has slurmd's limits.
-            LimitSource::Node
-        } else {
-            LimitSource::SubmittingShell
+            let number = |name| environment.number(name).map(u64::from);
+            let by_cpus = || Some(number("SLURM_MEM_PER_CPU")? * number("SLURM_CPUS_ON_NODE")?);
+            let mebibytes = number("SLURM_MEM_PER_NODE")
+                .or_else(by_cpus)
+                .filter(|it| *it > 0)?;
+            return limit(
+                mebibytes.saturating_mul(percent << 20) / 100,
+                LimitSource::Factor(percent),
+            );
+        }
+        // `--propagate` puts a U before the number. The inspector has slurmd's own limits.
+        match environment.text("SLURM_RLIMIT_AS") {
+            Some(value) => limit(
+                value.trim_start_matches('U').parse().ok()?,
+                LimitSource::SubmittingShell,
+            ),
+            None => limit(getrlimit(Resource::RLIMIT_AS).ok()?.0, LimitSource::Node),
         }
     }
 

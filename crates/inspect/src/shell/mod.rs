@@ -253,7 +253,8 @@ impl Script {
         command: &Simple,
         exports: bool,
     ) {
-        self.sets_export |= name == EXPORT;
+        self.sets_export |=
+            name == EXPORT && !(command.is_conditional && state.expand(value).contains('$'));
         self.sets_paths |=
             ["PATH", "PYTHONPATH"].contains(&name) || LOADER_VARIABLES.contains(&name);
         state.assign(
