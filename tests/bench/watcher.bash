@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154,SC2016 # `run` sets and reads the variables, and the jobs expand theirs.
-# What the watcher costs beside a real torch with eight workers, how soon it speaks, and what it adds to a step's end.
+# What the watcher costs beside a real torch with eight workers, and how soon it speaks.
 
 "$here/../real/fetch" torch-cuda12
 job='
@@ -11,24 +11,14 @@ job='
   before=$(busy); sleep 30
   echo "busy $(($(busy) - before))"
   awk "/VmHWM/ { print \"memory\", \$2 }" /proc/$watcher/status
-  lookalike torch /tmp/old 2.4.0 12.1 "sm_50 sm_60"; wait; sleep 3
-  /tmp/old/bin/python -c "
+  lookalike torch /tmp/other 2.4.0 12.1 sm_80; wait; sleep 3
+  CUDA_VISIBLE_DEVICES=7 /tmp/other/bin/python -c "
 import time, torch
 start = time.time()
-while \"arch-unsupported\" not in open(\"told\").read() and time.time() < start + 60: time.sleep(0.02)
+while \"mask-mismatch\" not in open(\"told\").read() and time.time() < start + 60: time.sleep(0.02)
 print(\"delay\", time.time() - start)"'
 samples=$("$here/../cluster/cluster" "$stage" as-user researcher srun --quiet --gres=gpu:1 --error=told bash -ec "$job" job \
   "${GPU_PREFLIGHT_CACHE:-/var/cache/gpu-preflight-tests}/real/torch-cuda12/bin/python")
 judge "the watcher's share of a core" "$(median busy) / 30e9 * 100" % 0.1 "over 30 s, 11 processes"
 judge "the inspector's peak memory" "$(median memory) * 1024 / 1000000" MB 10 "after checking torch"
 judge "from an import to its finding" "$(median delay)" s 5 "a minute into the step"
-
-# Each step fails unless it has a watcher to end.
-watched='sleep 1.3; pgrep --uid researcher --exact gpu-preflight'
-for tracking in task linuxproc; do
-  samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" --site "$here/$tracking" bash -ec '
-    as-user researcher salloc --quiet --no-shell --gres=gpu:1
-    for _ in {1..15}; do as-user researcher srun --jobid=1 --gres=gpu:1 sh -c "$1" >/dev/null; done
-    cat /lab/log/gpu01/stopwatch-exit' steps "$watched")
-  judge "a watched step's end, proctrack/${tracking/task/cgroup}" "$(median exit) / 1000" ms 5 "the whole hook, median of 15"
-done

@@ -3,12 +3,14 @@
 #[macro_use]
 mod harness;
 
+mod advice;
 mod annotation;
 mod audit;
 mod commands;
 mod driver;
 mod emitted;
 mod fabric;
+mod failures;
 mod faults;
 mod gpus;
 mod hardship;
@@ -30,6 +32,7 @@ mod node;
 mod numbering;
 mod one_launch;
 mod option;
+mod outputs;
 mod packages;
 mod pmi;
 mod privacy;
@@ -40,6 +43,7 @@ mod report;
 mod run;
 mod selftest;
 mod software;
+mod suspicions;
 mod task_prolog;
 mod upgrade;
 mod watcher;

@@ -232,7 +232,7 @@ fn tensorflow_lists_its_gpu_once_its_folders_are_added() {
 #[test]
 #[ignore = "needs real packages"]
 fn condas_cpu_torch_is_noticed_after_activation() {
-    let cluster = start!(Site::new());
+    let cluster = start!(Site::new().impatient());
     let activate = format!(". {}/bin/activate {}", real("jupyter"), real("torch-cpu"));
     let job = cluster.batch(
         "--gres=gpu:1",
@@ -246,7 +246,7 @@ fn condas_cpu_torch_is_noticed_after_activation() {
 #[test]
 #[ignore = "needs real packages"]
 fn r_is_judged_by_its_variables_or_by_what_it_has_loaded() {
-    let cluster = start!(Site::new());
+    let cluster = start!(Site::new().impatient());
     let (rscript, python) = (
         format!("{}/bin/Rscript", real("r")),
         format!("{}/bin/python", real("tensorflow-cpu")),
@@ -288,7 +288,10 @@ fn a_container_is_checked_from_outside_and_from_within() {
             "apptainer exec {option} /opt/image /inside/torch/bin/python -c \"import torch; {stay}\""
         )
     };
-    let job = cluster.batch("--gres=gpu:1", &format!("{path}; {}", exec("", UNTIL_TOLD)));
+    let job = cluster.batch(
+        "--gres=gpu:1",
+        &format!("{path}; {}", exec("", "import time; time.sleep(5)")),
+    );
     job.succeeded()
         .told(&["warning[container-no-gpu]"])
         .says("in the container's /inside/real/lib/");
@@ -374,4 +377,95 @@ fn run_works_as_the_first_words_of_a_kernel() {
         &format!("PATH={jupyter}/bin:$PATH; python /opt/cells.py tf \"{cell}\""),
     );
     job.printed(&["8907"]).told(&["fixed[library-missing]"]);
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn a_real_framework_that_crashes_at_once_is_told_its_cause_every_time() {
+    let tensorflow = "import tensorflow as tf\ntf.config.set_soft_device_placement(False)\nwith tf.device('/GPU:0'): tf.ones(2) + 1";
+    for (branch, name, program, options, setting, cause) in [
+        ("470", "torch-cuda12",
+            "import torch\ntorch.ones(1).cuda()",
+            "--gres=gpu:1",
+            "",
+            "error[driver-too-old]",
+        ),
+        ("550", "torch-cuda12",
+            "import torch\ntorch.ones(1).cuda()",
+            "--gres=gpu:1",
+            "CUDA_VISIBLE_DEVICES=3",
+            "error[mask-mismatch]",
+        ),
+        ("550", "torch-cpu",
+            "import torch\ntorch.ones(1).cuda()",
+            "--gres=gpu:1",
+            "",
+            "warning[framework-cpu-only]",
+        ),
+        ("550", "tensorflow",
+            tensorflow,
+            "--gres=gpu:1",
+            "",
+            "error[library-missing]",
+        ),
+        ("550", "jax",
+            "import jax\njax.devices('gpu')",
+            "",
+            "",
+            "warning[gpu-not-requested]",
+        ),
+    ] {
+        let cluster = start!(Site::new().driver(branch));
+        cluster.admin(&format!("cat >/opt/crash.py <<'END'\n{program}\nEND"));
+        for _ in 0..20 {
+            let script = format!(
+                "export PATH={}/bin:$PATH {setting}\npython /opt/crash.py",
+                real(name)
+            );
+            assert_eq!(cluster.batch(options, &script).told(&[cause]).status, 1);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs real packages"]
+fn real_frameworks_that_only_help_or_have_a_fault_of_their_own_hear_nothing() {
+    let cluster = start!(Site::new().with_training());
+    let python = |name: &str, code: &str| format!("{}/bin/python -c '{code}'", real(name));
+    let train = "import sys; sys.argv[1:] = [4]; exec(open(\"/opt/train.py\").read())";
+    let on_gpu = python("torch-cuda12", &format!("import torch; {train}"));
+    let prepare =
+        |name: &str, module: &str| python(name, &format!("import {module}, time; time.sleep(3)"));
+    for script in [
+        format!("{}; {on_gpu}", prepare("torch-cpu", "torch")),
+        format!("srun {}; srun {on_gpu}", prepare("jax", "jax")),
+        format!("{} & {on_gpu}; wait", prepare("tensorflow", "tensorflow")),
+        format!("srun {}; {on_gpu}", prepare("tensorflow-cpu", "tensorflow")),
+        format!("JAX_PLATFORMS=cpu {}; {on_gpu}", prepare("jax", "jax")),
+        format!(
+            "CUDA_VISIBLE_DEVICES= {} & {on_gpu}; wait",
+            prepare("torch-cuda12", "torch")
+        ),
+        format!(
+            "srun {}",
+            python("jax", &format!("import jax; {train}"))
+        ),
+    ] {
+        for mode in ["fix", "strict"] {
+            let job = cluster.batch(&format!("--gres=gpu:1 --gpu-preflight={mode}"), &script);
+            cluster.assert_quiet(job.printed(&["on the GPU"]));
+        }
+    }
+    for (name, module) in [
+        ("torch-cuda12", "torch"),
+        ("torch-cpu", "torch"),
+        ("tensorflow", "tensorflow"),
+        ("jax", "jax"),
+    ] {
+        let job = cluster.batch(
+            "--gres=gpu:1",
+            &python(name, &format!("import {module}; {{}}[1]")),
+        );
+        job.told(&[]).says("KeyError");
+    }
 }

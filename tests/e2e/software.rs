@@ -253,7 +253,7 @@ fn a_static_runtime_has_its_floor_without_any_ptx() {
 
 #[test]
 fn amd_graphics_beside_nvidia_gpus_turn_no_check_off() {
-    let cluster = start!(node("a100", "550.163.01"));
+    let cluster = start!(node("a100", "550.163.01").impatient());
     cluster.admin(
         "lookalike torch /opt/new 2.11.0 13.0 sm_80; lookalike torch /opt/fit 2.8.0 12.8 sm_80",
     );

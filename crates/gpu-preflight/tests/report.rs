@@ -158,6 +158,31 @@ Skipped 12 duplicates.
 }
 
 #[test]
+fn lost_time_is_counted_once_for_a_batch_job_and_added_up_for_lone_steps() {
+    let lost = |job, step: &str, user: &str, hours: u64| {
+        let fields = json!({"step": step, "stage": "end", "user": user, "uid": user.len(), "partition": "gpu", "lost_gpu_seconds": hours * 3600});
+        record(job, "framework-cpu-only:warning", fields)
+    };
+    let log = [
+        lost(1, "0", "ada", 3),
+        lost(1, "batch", "ada", 4),
+        lost(2, "0", "grace", 1),
+        lost(2, "1", "grace", 1),
+    ]
+    .concat()
+    .repeat(2);
+    let loss = |user: &str, hours: u64| json!({"code": "framework-cpu-only", "user": user, "partition": "gpu", "jobs": 1, "gpu_seconds": hours * 3600});
+    assert_eq!(
+        summary("-", &log)["lost"],
+        json!([loss("ada", 4), loss("grace", 2)])
+    );
+    assert!(text("-", &log).contains("6.0 GPU-hours were lost"));
+    assert!(text("--prometheus -", &log).contains(
+        r#"lost_gpu_seconds{code="framework-cpu-only",user="ada",partition="gpu"} 14400"#
+    ));
+}
+
+#[test]
 fn two_clusters_keep_their_jobs_and_nodes_apart() {
     let found = summary(
         "",

@@ -132,6 +132,20 @@ impl Site {
         self.file("/etc/gpu-preflight/config.toml", text)
     }
 
+    /// A suspicion is then told as soon as the watcher has held it for a second.
+    pub fn impatient(self) -> Self {
+        self.config("unused_after_s = 1")
+    }
+
+    /// Adds /opt/train.py, and the file that it maps to show that it uses a GPU.
+    pub fn with_training(self) -> Self {
+        self.file("/opt/train.py", include_str!("../../programs/train.py"))
+            .file(
+                "/etc/lab/node-setup",
+                "rm /dev/nvidia-uvm-tools; mknod -m 666 /dev/nvidia-uvm-tools c 1 5",
+            )
+    }
+
     /// `how` is `optional` or `required`.
     pub fn plugin(self, how: &str, arguments: &str) -> Self {
         let patience = if env::var_os(EMULATED).is_some() {
