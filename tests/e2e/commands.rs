@@ -73,7 +73,7 @@ fn check_in_sallocs_shell_on_the_login_node_blames_nothing() {
     cluster
         .job("salloc --gres=gpu:1 gpu-preflight check -- hello-mpich")
         .succeeded()
-        .says("ok on head (outside a job)")
+        .says("unknown on head (outside a job)")
         .says("works with --mpi=pmi2");
     // It has libcuda, as a shared image would, and no driver.
     cluster

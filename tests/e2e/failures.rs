@@ -97,7 +97,19 @@ fn a_job_or_step_that_got_no_gpu() {
         .told(&["warning[gpu-not-requested]"])
         .says("--gres=gpu:1");
     assert_cured(&cluster, "--gres=gpu:1", NEEDS_GPU);
-    assert_cured(&cluster, "", "python3 /opt/train.py 0");
+    assert_cured(
+        &cluster,
+        "",
+        &format!("{NEEDS_GPU} || python3 /opt/train.py 0"),
+    );
+    for script in [
+        format!("{NEEDS_GPU}\ncp model.pt results"),
+        format!("exec >log 2>&1\n{NEEDS_GPU}"),
+    ] {
+        cluster
+            .batch("", &script)
+            .told(&["warning[gpu-not-requested]"]);
+    }
 
     let late = cluster.batch("", &format!("umask 027\n#SBATCH --gres=gpu:1\n{NEEDS_GPU}"));
     late.told(&["error[request-ignored]"])
@@ -189,17 +201,16 @@ fn a_card_that_takes_one_process_or_that_several_fill() {
     );
     cluster.inject("");
 
-    let full = format!(
-        "srun python3 /opt/train.py 4; {}",
-        dying_of("out of memory")
-    );
-    let shared = "python3 /opt/train.py 4 & python3 /opt/train.py 4; wait; ".to_owned()
-        + &dying_of("out of memory");
+    cluster.admin("echo 'raise RuntimeError(\"CUDA error: out of memory\")' | cat /opt/train.py - >/opt/fill.py");
+    let pair = |first: &str, second: &str| {
+        format!("python3 /opt/{first}.py 4 & python3 /opt/{second}.py 4 || exit; wait")
+    };
     cluster
-        .batch("--gres=gpu:1", &shared)
+        .batch("--gres=gpu:1", &pair("fill", "fill"))
         .told(&["error[gpu-out-of-memory]"])
         .says("--gpus-per-node=2");
-    cluster.batch("--gres=gpu:1", &full).told(&[]);
+    let alone = pair("train", "train") + "; python3 /opt/fill.py 0";
+    cluster.batch("--gres=gpu:1", &alone).told(&[]);
 }
 
 #[test]
@@ -230,7 +241,7 @@ fn what_was_lost_with_the_environment() {
         "lookalike libraries /opt/fftw libfftw9.so.3
          cc -o /opt/lmp -Wl,--no-as-needed /opt/fftw/libfftw9.so.3 -x c - <<<'int main() {}'
          mkdir /opt/modules /opt/mpi; echo 'prepend_path(\"LD_LIBRARY_PATH\", \"/opt/fftw\")' >/opt/modules/fftw.lua
-         mv /usr/bin/orted /opt/mpi; cp -L /usr/bin/mpirun.openmpi /opt/mpi/mpirun",
+         rm /etc/profile.d/lmod.sh; mv /usr/bin/orted /opt/mpi; cp -L /usr/bin/mpirun.openmpi /opt/mpi/mpirun",
     );
     for job in [
         cluster.batch("", "srun /opt/lmp"),
@@ -241,6 +252,14 @@ fn what_was_lost_with_the_environment() {
     }
     assert!(!cluster.syslog().concat().contains("libfftw9"));
 
+    for typo in ["./trian.sh", "trian"] {
+        cluster
+            .batch(
+                "--export=NONE",
+                &format!("export PATH=/opt/mpi:$PATH; srun {typo}"),
+            )
+            .told(&[]);
+    }
     let script = "module use /opt/modules; module load fftw; /opt/lmp";
     let job = cluster.batch("--export=NONE", script);
     job.told(&["error[module-unavailable]"]);

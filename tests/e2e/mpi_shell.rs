@@ -253,7 +253,10 @@ fn in_a_batch_script_on_26_05_it_takes_run_or_the_sites_word() {
         format!(". {build}/module; OMPI_MCA_plm_rsh_agent=false {wrapper} {build}/hello")
     };
     let cluster = start!(site());
-    cluster.batch("", &script("")).printed(&[]).told(&[]);
+    cluster
+        .batch("", &script(""))
+        .printed(&[])
+        .told(&["note[pmi-in-shell]"]);
     cluster
         .batch("", &script("gpu-preflight check --"))
         .says("note[pmi-in-shell]")

@@ -28,7 +28,7 @@ fn the_mask_is_the_one_that_env_leaves() {
         let command = format!(
             "--gpu-preflight=strict env CUDA_VISIBLE_DEVICES={hidden} /opt/new/bin/python -c 'import torch'"
         );
-        cluster.assert_quiet(&job(&command));
+        job(&command).succeeded().told(&["warning[mask-hidden]"]);
     }
 }
 

@@ -384,31 +384,41 @@ fn run_works_as_the_first_words_of_a_kernel() {
 fn a_real_framework_that_crashes_at_once_is_told_its_cause_every_time() {
     let tensorflow = "import tensorflow as tf\ntf.config.set_soft_device_placement(False)\nwith tf.device('/GPU:0'): tf.ones(2) + 1";
     for (branch, name, program, options, setting, cause) in [
-        ("470", "torch-cuda12",
+        (
+            "470",
+            "torch-cuda12",
             "import torch\ntorch.ones(1).cuda()",
             "--gres=gpu:1",
             "",
             "error[driver-too-old]",
         ),
-        ("550", "torch-cuda12",
+        (
+            "550",
+            "torch-cuda12",
             "import torch\ntorch.ones(1).cuda()",
             "--gres=gpu:1",
             "CUDA_VISIBLE_DEVICES=3",
             "error[mask-mismatch]",
         ),
-        ("550", "torch-cpu",
+        (
+            "550",
+            "torch-cpu",
             "import torch\ntorch.ones(1).cuda()",
             "--gres=gpu:1",
             "",
             "warning[framework-cpu-only]",
         ),
-        ("550", "tensorflow",
+        (
+            "550",
+            "tensorflow",
             tensorflow,
             "--gres=gpu:1",
             "",
             "error[library-missing]",
         ),
-        ("550", "jax",
+        (
+            "550",
+            "jax",
             "import jax\njax.devices('gpu')",
             "",
             "",
@@ -446,10 +456,7 @@ fn real_frameworks_that_only_help_or_have_a_fault_of_their_own_hear_nothing() {
             "CUDA_VISIBLE_DEVICES= {} & {on_gpu}; wait",
             prepare("torch-cuda12", "torch")
         ),
-        format!(
-            "srun {}",
-            python("jax", &format!("import jax; {train}"))
-        ),
+        format!("srun {}", python("jax", &format!("import jax; {train}"))),
     ] {
         for mode in ["fix", "strict"] {
             let job = cluster.batch(&format!("--gres=gpu:1 --gpu-preflight={mode}"), &script);

@@ -12,7 +12,7 @@ fn with_builds(site: Site) -> Site {
 }
 
 fn logged(cluster: &Cluster, job: &Job) -> String {
-    codes(&cluster.records(job)).join(", ")
+    codes(&cluster.all_records(job)).join(", ")
 }
 
 #[test]
@@ -40,6 +40,15 @@ fn a_cpu_stage_is_told_only_if_no_gpu_stage_follows() {
             "gpu-preflight: framework-cpu-only on gpu01"
         );
     }
+}
+
+#[test]
+fn the_gpu_stage_may_be_on_another_node() {
+    let cluster = start!(with_builds(Site::two_nodes()));
+    cluster.assert_quiet(&cluster.batch(
+        "-N2 --gres=gpu:1",
+        &format!("{CPU_STAGE}; srun -N1 -n1 -r1 {GPU_STAGE}"),
+    ));
 }
 
 #[test]
@@ -139,6 +148,7 @@ fn a_sweep_with_wrong_masks_is_not_piled_on_one_gpu() {
 #[test]
 fn check_is_ok_only_for_what_it_has_read() {
     let cluster = start!(with_builds(Site::new()).file("/opt/launch", "#!/bin/sh\nexec $PROGRAM"));
+    cluster.admin("lookalike libraries /opt/mine libmine.so; cc -o /opt/needy -Wl,--no-as-needed /opt/mine/* -x c - <<<'int main() {}'");
     let in_job = "srun --gres=gpu:1 gpu-preflight check --";
     for (command, admission) in [
         (
@@ -153,6 +163,7 @@ fn check_is_ok_only_for_what_it_has_read() {
             format!("{in_job} /opt/launch"),
             "/opt/launch is run by a shell",
         ),
+        (format!("{in_job} /opt/needy"), "does not find libmine.so"),
         (
             format!("{in_job} timeout 5 which-gpu"),
             "timeout can start or load other code",

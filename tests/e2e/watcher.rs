@@ -27,7 +27,6 @@ fn a_cpu_build_that_the_script_activates_is_told_logged_and_annotated_once() {
     let records = cluster.records(&job);
     let mut found = codes(&records);
     found.sort();
-    found.retain(|codes| codes != "ok gpu-unused");
     found.dedup();
     assert!(
         found.len() > 1

@@ -78,10 +78,11 @@ fn its_records_add_up_to_the_same_report_and_metrics() {
         &parsed(&read("report.json")),
         "report",
     );
-    assert_eq!(
-        run("report --prometheus records.jsonl").1,
-        read("report.prom")
-    );
+    let (_, metrics) = run("report --prometheus records.jsonl");
+    let old = metrics
+        .lines()
+        .filter(|line| !line.contains("lost_gpu_seconds"));
+    assert!(old.eq(read("report.prom").lines()), "{metrics}");
 }
 
 #[test]

@@ -148,9 +148,17 @@ impl Cluster {
         lines.lines().map(str::to_owned).collect()
     }
 
-    /// The job's records, which syslog and the file must hold alike.
+    /// The job's records, but for the note of an idle GPU, which depends on how long it happened to take.
     #[track_caller]
     pub fn records(&self, job: &Job) -> Vec<Value> {
+        let mut records = self.all_records(job);
+        records.retain(|record| record["findings"][0]["code"] != "gpu-unused");
+        records
+    }
+
+    /// Syslog and the file must hold them alike.
+    #[track_caller]
+    pub fn all_records(&self, job: &Job) -> Vec<Value> {
         let of_job = |lines: Vec<String>| {
             let records = lines
                 .iter()

@@ -6,27 +6,12 @@ use memchr::memmem;
 
 use super::{
     lines::{Hit, Matcher, Weight},
+    output::Output,
     symptom::Symptom,
 };
 
-const TRACEBACK: &str = "Traceback (most recent call last)";
-/// Python prints these between the tracebacks of one failure.
-const CHAINS: [&str; 2] = [
-    "During handling of the above exception",
-    "The above exception was the direct cause",
-];
-const EXCEPTION_ENDINGS: [&str; 3] = ["Error", "Exception", "Interrupt"];
-const GPU_WORDS: [&str; 3] = ["cuda", "gpu", "nvidia"];
-
-/// How many lines may follow one that still counts among the last words. A backtrace, or an MPI's
-/// account of its abort, is long.
-fn most_lines_after(weight: Weight) -> usize {
-    match weight {
-        Weight::Fatal => 300,
-        Weight::Error => 100,
-        Weight::Warning => 3,
-    }
-}
+/// srun's report of a task's failure can overtake the task's own words, and is about this long.
+const SRUNS_LINE: usize = 150;
 
 #[derive(Clone, Debug, Default)]
 pub struct LastWords {
@@ -36,18 +21,15 @@ pub struct LastWords {
     pub earlier: Vec<Hit>,
     /// The output shows that a program died of them, whatever the job's status.
     pub show_death: bool,
-    /// srun spoke after them, so they came from one of its steps.
+    /// srun spoke along with them, so they came from one of its steps.
     pub are_a_steps: bool,
     pub is_cancelled: bool,
     /// An exception ends them. If they have no symptom, that is the whole story.
     pub have_own_reason: bool,
+    /// How many lines of other text follow them.
+    pub lines_after: usize,
     /// Where they start in the output.
     pub start: usize,
-}
-
-struct Line<'a> {
-    start: usize,
-    text: &'a str,
 }
 
 impl LastWords {
@@ -62,40 +44,24 @@ impl LastWords {
 
     /// `tail` has no terminal escapes.
     pub fn read(tail: &str, matcher: &Matcher) -> Self {
-        let hits = matcher.hits(tail.as_bytes());
-        let is_echo = |line: &Line| {
-            let at = hits.partition_point(|hit| hit.place.end <= line.start);
-            hits.get(at).is_some_and(|hit| {
-                matches!(hit.symptom, Symptom::Echo | Symptom::Harmless)
-                    && hit.place.start < line.start + line.text.len()
-            })
-        };
-        let mut lines = lines_of(tail);
-        lines.retain(|line| !is_echo(line) && !is_ours(line.text));
-        let lines_after =
-            |hit: &Hit| lines.len() - lines.partition_point(|line| line.start < hit.place.end);
-
-        let exception = last_exception(&lines);
-        let own_line = hits.iter().rfind(|hit| hit.symptom == Symptom::Own);
-        let mut start = exception.map_or(0, |(first, _)| lines[first].start);
-        // An MPI's account of its abort may well mention a missing file.
-        let has_fatal = hits.iter().any(|hit| {
-            hit.symptom.has_cause() && hit.weight == Weight::Fatal && hit.place.start >= start
-        });
-        if let Some(own) = own_line.filter(|_| !has_fatal) {
-            start = start.max(own.place.start);
-        }
-
+        let output = Output::new(tail, matcher);
+        let start = output.start_of_last_failure();
         let mut words = Self {
-            is_cancelled: hits.iter().any(|hit| hit.symptom == Symptom::Cancelled),
-            have_own_reason: exception
-                .is_some_and(|(_, last)| lines.len() - last <= most_lines_after(Weight::Warning)),
+            is_cancelled: output
+                .hits
+                .iter()
+                .any(|hit| hit.symptom == Symptom::Cancelled),
+            have_own_reason: output.closing_exception().is_some(),
             start,
             ..Self::default()
         };
-        for hit in hits.iter().rev().filter(|hit| hit.symptom.has_cause()) {
-            let is_last =
-                hit.place.start >= start && lines_after(hit) <= most_lines_after(hit.weight);
+        for hit in output
+            .hits
+            .iter()
+            .rev()
+            .filter(|hit| hit.symptom.has_cause())
+        {
+            let is_last = hit.place.start >= start && output.may_have_died_of(hit);
             let list = if is_last {
                 &mut words.last
             } else {
@@ -105,32 +71,28 @@ impl LastWords {
                 list.push(hit.clone());
             }
         }
-        // Code that fails on an answer which it did not check may name no error that we know.
-        let closing = match exception {
-            Some((_, last)) if words.have_own_reason && lines[last].start >= start => {
-                &lines[last..=last]
-            }
-            _ if own_line.is_some() => &[],
-            _ => &lines[lines.len().saturating_sub(3)..],
-        };
-        if words.last.is_empty()
-            && let Some(line) = closing.iter().find(|line| speaks_of_gpu(line.text))
-        {
-            words.last.push(Hit {
-                place: line.start..line.start + line.text.len(),
-                weight: Weight::Warning,
-                ..Hit::of(Symptom::AboutGpu)
-            });
+        if words.last.is_empty() {
+            words.last.extend(output.complaint(start));
         }
         words.last.sort_by_key(|hit| hit.symptom);
         words.earlier.sort_by_key(|hit| hit.symptom);
 
         if let Some(first) = words.last.iter().map(|hit| hit.place.start).min() {
             let is_fatal = |hit: &Hit| hit.weight == Weight::Fatal && hit.place.start >= first;
-            let has_traceback = exception.is_some() && tail[start..].contains(TRACEBACK);
-            words.show_death = has_traceback || hits.iter().any(is_fatal);
-            words.are_a_steps = memmem::find(&tail.as_bytes()[first..], b"srun: ").is_some();
-            words.start = if exception.is_some() { start } else { first };
+            words.show_death = output.has_uncaught_exception() || output.hits.iter().any(is_fatal);
+            words.lines_after = words
+                .last
+                .iter()
+                .map(|hit| output.other_lines_after(hit))
+                .min()
+                .unwrap_or(0);
+            words.start = if output.exception.is_some() {
+                start
+            } else {
+                first
+            };
+            let around = &tail.as_bytes()[words.start.saturating_sub(SRUNS_LINE)..];
+            words.are_a_steps = memmem::find(around, b"srun: ").is_some();
         }
         words
     }
@@ -145,87 +107,10 @@ impl LastWords {
     }
 }
 
-fn lines_of(text: &str) -> Vec<Line<'_>> {
-    let mut lines = Vec::new();
-    let mut start = 0;
-    for piece in text.split(['\n', '\r']) {
-        if !piece.trim().is_empty() {
-            lines.push(Line { start, text: piece });
-        }
-        start += piece.len() + 1;
-    }
-    lines
-}
-
-fn is_ours(line: &str) -> bool {
-    ["gpu-preflight: ", "  found: ", "  help: ", "  changed: "]
-        .iter()
-        .any(|start| without_rank(line).starts_with(start))
-}
-
-/// srun's `--label`, torch and mpirun put a rank before each line.
-fn without_rank(line: &str) -> &str {
-    let is_rank = |label: &str| {
-        label.trim_start().parse::<u32>().is_ok() || label.starts_with('[') && !label.contains(' ')
-    };
-    match line.split_once(':') {
-        Some((label, rest)) if is_rank(label) => {
-            without_rank(rest.strip_prefix(' ').unwrap_or(rest))
-        }
-        _ => line,
-    }
-}
-
-fn is_exception(line: &str) -> bool {
-    let name = without_rank(line).split(':').next().unwrap_or_default();
-    let is_name = name
-        .chars()
-        .all(|it| it.is_alphanumeric() || it == '.' || it == '_');
-    is_name
-        && EXCEPTION_ENDINGS
-            .iter()
-            .any(|ending| name.ends_with(ending))
-}
-
-/// The first and the last line of Python's last exception, with its traceback and those of the
-/// exceptions that led to it.
-fn last_exception(lines: &[Line]) -> Option<(usize, usize)> {
-    let last = lines.iter().rposition(|line| is_exception(line.text))?;
-    let mut first = last;
-    let mut may_pass_exception = false;
-    for at in (0..last).rev() {
-        let text = lines[at].text;
-        if is_exception(text) {
-            if !may_pass_exception {
-                break;
-            }
-            (first, may_pass_exception) = (at, false);
-        } else if text.contains(TRACEBACK) {
-            first = at;
-            let is_chained = |line: &Line| CHAINS.iter().any(|chain| line.text.contains(chain));
-            may_pass_exception = lines[..at].last().is_some_and(is_chained);
-            if !may_pass_exception {
-                break;
-            }
-        }
-    }
-    Some((first, last))
-}
-
-/// A whole word, since nodes and paths are often named after GPUs.
-fn speaks_of_gpu(line: &str) -> bool {
-    let mut words = line.split([' ', ':', ',', '!', '(', ')']);
-    words.any(|word| {
-        let word = word.trim_end_matches(['.', 's']);
-        GPU_WORDS
-            .iter()
-            .any(|known| word.eq_ignore_ascii_case(known))
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::failure::output::{CHAINS, TRACEBACK};
 
     const NO_GPU: &str = "RuntimeError: No CUDA GPUs are available";
 
@@ -256,6 +141,8 @@ mod tests {
                 .collect(),
             traceback("KeyError: 'lr'") + &no_gpu,
             format!("10%\r20%\r{NO_GPU}"),
+            format!("{no_gpu}cp: cannot stat 'model.pt': No such file or directory"),
+            "no CUDA-capable device is detected\nMPI_ABORT was invoked on rank 0\nwith errorcode 1.".to_owned(),
         ] {
             assert_eq!(last(&output), [Symptom::NoDevice], "{output}");
         }
@@ -272,6 +159,13 @@ mod tests {
                 "job: line 2: module: command not found\n{}",
                 "epoch\n".repeat(5)
             ),
+            "E failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected"
+                .to_owned(),
+            "No devices were found\nusage: train.py [-h]".to_owned(),
+            "libjpeg.so.9: cannot open shared object file\nbad config\nsrun: error: gpu01: task 0"
+                .to_owned(),
+            "Running on GPU: 0".to_owned(),
+            traceback("ValueError: batch size 7 is not divisible by the number of GPUs"),
             "using the GPU\n".to_owned() + &traceback("ValueError: /data/gpu/x on gpu01"),
         ] {
             assert_eq!(last(&output), [], "{output}");
@@ -283,6 +177,10 @@ mod tests {
         let shows_death = |output: &str| LastWords::read(output, &Matcher::for_tail()).show_death;
         assert!(shows_death(&traceback(NO_GPU)));
         assert!(!shows_death(&format!("{NO_GPU}\nusing the CPU")));
+        assert!(!shows_death(&format!(
+            "ERROR:root:falling back\n{}",
+            traceback(NO_GPU)
+        )));
     }
 
     #[test]

@@ -14,6 +14,7 @@ pub const REACH: usize = 500;
 /// How sure it is that a program which prints the line has failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Weight {
+    Notice,
     Warning,
     Error,
     Fatal,
@@ -36,6 +37,7 @@ impl Row {
         Some(Self {
             symptom: Symptom::named(fields.next()?)?,
             weight: match fields.next()? {
+                "notice" => Weight::Notice,
                 "warning" => Weight::Warning,
                 "error" => Weight::Error,
                 "fatal" => Weight::Fatal,
@@ -117,7 +119,8 @@ impl Matcher {
             // A library that is printed by mistake holds all its own error texts.
             let is_binary = memchr(0, line).is_some();
             let lacks = |text: &str| memmem::find(line, text.as_bytes()).is_none();
-            if is_binary || row.and.is_some_and(lacks) {
+            let is_our_quote = line.trim_ascii_start().starts_with(b"found: ");
+            if is_binary || is_our_quote || row.and.is_some_and(lacks) {
                 continue;
             }
             match hits.last_mut() {
@@ -126,7 +129,9 @@ impl Matcher {
                         (hit.symptom, hit.source) = (row.symptom, row.source);
                     }
                     // A line is only as sure of a failure as the rows that name a cause.
-                    if row.symptom.has_cause() {
+                    if [hit.weight, row.weight].contains(&Weight::Notice) {
+                        hit.weight = Weight::Notice;
+                    } else if row.symptom.has_cause() {
                         hit.weight = hit.weight.max(row.weight);
                     }
                 }

@@ -3,6 +3,7 @@
 
 pub mod last_words;
 pub mod lines;
+mod output;
 pub mod quote;
 pub mod symptom;
 
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use self::{last_words::LastWords, lines::Hit, quote::Quote, symptom::Symptom};
 use crate::{
     checks,
-    code::Code,
+    code::{Code, Severity},
     model::{
         facts::Facts,
         finding::Finding,
@@ -68,6 +69,8 @@ pub struct Shell {
     pub lost_modules: bool,
     /// The job was submitted with `--export=NONE`.
     pub started_bare: bool,
+    /// What srun did not find is not on the script's own `PATH` either.
+    pub lacks_command_too: bool,
     /// The script leaves it so for its sruns.
     pub starts_steps_bare: bool,
 }
@@ -151,8 +154,11 @@ pub fn explain(words: &LastWords, failure: &Failure) -> Option<Finding> {
     for facts in failure.programs.iter().chain([&failure.step]) {
         known.extend(checks::run(facts));
     }
-    // A preventive repair's finding, or a note, says nothing of what went wrong.
-    known.retain(|finding| finding.stands_as(crate::code::Severity::Warning));
+    // What was repaired did not go wrong. Nor did a note, unless it foretells an abort.
+    known.retain(|finding| {
+        finding.stands_as(Severity::Warning)
+            || (finding.code == Code::PmiInShell && !finding.applied)
+    });
 
     let inquiry = |hit: &'_ Hit| cause_of(hit, failure, &known);
     // A vague last line may follow from an earlier one, as a missing program does from a missing

@@ -32,7 +32,22 @@ const EXAMPLE: &str =
     r#"{"/output": "Test CUDA failure common.cu:941 'system not yet initialized'"}"#;
 
 pub fn ruled_out(symptom: Symptom, failure: &Failure) -> Finding {
-    let tested: Vec<&str> = symptom.causes().iter().map(|code| code.name()).collect();
+    // A program can set its own mask, and its files may not have been found.
+    let has_software = failure
+        .programs
+        .iter()
+        .any(|facts| facts.software.known().is_some());
+    let was_tested = |code: &&Code| match code.rule().family {
+        Family::Mask => false,
+        Family::Software => has_software,
+        _ => true,
+    };
+    let tested: Vec<&str> = symptom
+        .causes()
+        .iter()
+        .filter(was_tested)
+        .map(|code| code.name())
+        .collect();
     let driver = failure.step.devices.driver.iter();
     Finding::new(
         Code::CauseUnknown,

@@ -102,7 +102,9 @@ fn lost_by_srun(inquiry: &Inquiry) -> Option<Finding> {
             .as_ref()
             .is_some_and(|name| name.is_any_of(&MPI_DAEMONS));
     let was_in_step = is_daemon || program.is_some() || inquiry.failure.is_inner_step;
-    if !shell.starts_steps_bare || !was_in_step || !(is_daemon || shell.sets_paths) {
+    let is_misspelt =
+        shell.lacks_command_too || program.as_ref().is_some_and(|name| name.contains("/"));
+    if is_misspelt || !shell.starts_steps_bare || !was_in_step || !(is_daemon || shell.sets_paths) {
         return None;
     }
     let starter = if is_daemon {

@@ -93,7 +93,10 @@ fn confirm(inquiry: &Inquiry) -> Option<Finding> {
         };
         let proven = match proof {
             Proof::AboveNodes(own) => above(count(own).unwrap_or(0), "this job's node"),
-            Proof::AboveJobs(own) => above(count(own).unwrap_or(0) * nodes, "this job"),
+            // Its other nodes may have more than this one.
+            Proof::AboveJobs(own) => {
+                above(count(own).unwrap_or(0), "this job").filter(|_| nodes == 1)
+            }
             Proof::IsSet => Some(format!("{name} is set, which only an srun does")),
             Proof::Conflicts(others) => {
                 let other = others.iter().find(|other| variables.contains_key(**other));

@@ -101,7 +101,7 @@ fn describe(Sighting { hit, line, count }: &Sighting) -> String {
         printable(shown.trim(), 300),
         hit.symptom.meaning()
     );
-    if hit.weight == Weight::Warning {
+    if hit.weight <= Weight::Warning {
         text += "  note: a program can go on after this line\n";
     }
     let causes = hit.symptom.causes();

@@ -21,6 +21,8 @@ use preflight_core::model::{environment::Environment, mpi::Launcher};
 pub use self::{env::Changes, path::find, unread::Unread};
 use self::{mpirun::Mpirun, path::find_runnable};
 use crate::{
+    elf::Elf,
+    loader::Loader,
     python::{self, Python, invocation::Invocation},
     view::View,
 };
@@ -104,6 +106,14 @@ impl Launch {
             .get_or_init(work_out)
             .as_ref()
             .map_err(Clone::clone)
+    }
+
+    /// `None` also where that cannot be told.
+    pub fn first_missing_library(&self) -> Option<String> {
+        let program = Elf::open_in(&self.view, self.executable.as_ref()?).ok()?;
+        let mut loader = Loader::start(&self.view, &program, &self.environment).ok()?;
+        loader.load_until(|_| false).ok()?;
+        Some(loader.missing.first()?.to_string_lossy().into_owned())
     }
 
     /// What is not on the `PATH`, Slurm and mpirun look for in the working folder.

@@ -22,6 +22,8 @@ const WAYS_OUT: [&str; 10] = [
 #[derive(Clone)]
 pub enum Unread {
     Imports,
+    /// The program needs this one, which the loader does not find.
+    Library(String),
     /// With the reason.
     Code(String),
 }
@@ -29,6 +31,9 @@ pub enum Unread {
 impl Unread {
     /// `None` if the program's own files are all that there is to read.
     pub fn of(launch: &Launch, name: &str) -> Option<Self> {
+        if let Some(library) = launch.first_missing_library() {
+            return Some(Self::Library(library));
+        }
         let reason = match &launch.executable {
             None => "leads to no program that can be read".to_owned(),
             Some(_) if launch.invocation().is_some() => return Some(Self::Imports),
@@ -47,10 +52,13 @@ impl Unread {
 
     /// What `check` has to admit, given the software that was read.
     pub fn gap(self, software: Option<&Software>) -> Option<String> {
-        if software.is_some_and(|it| it.in_use().next().is_some() || it.container.is_some()) {
-            return None;
-        }
+        let has_build =
+            software.is_some_and(|it| it.in_use().next().is_some() || it.container.is_some());
         match self {
+            Self::Library(name) => Some(format!(
+                "the loader does not find {name} here, so the program cannot start, and its libraries were not all checked"
+            )),
+            _ if has_build => None,
             Self::Code(reason) => Some(reason),
             Self::Imports => {
                 let installed = software?.builds.iter().map(ToString::to_string);

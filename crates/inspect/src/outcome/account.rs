@@ -23,7 +23,8 @@ pub struct Account {
     pub facts: Facts,
     /// The likeliest first.
     pub suspects: Vec<Suspect>,
-    pub gpu_processes: usize,
+    /// As `Seen` has them.
+    pub sharers: Vec<String>,
     pub uses_container: bool,
 }
 
@@ -67,7 +68,7 @@ impl Account {
                 || script.starts_container
                 || suspects.iter().any(is_contained),
             suspects,
-            gpu_processes: seen.gpu_processes,
+            sharers: seen.sharers.clone(),
         }
     }
 }

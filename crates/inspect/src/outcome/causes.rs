@@ -10,6 +10,9 @@ use preflight_core::{
 use super::{Ending, Role, evidence::Case, suspects, words::Words};
 use crate::shell::{Script, Started};
 
+/// With more lines after a step's failure, the script has done something else in its place.
+const AFTER_STEP: usize = 3;
+
 impl Ending<'_> {
     pub(super) fn cause_in_output(
         &mut self,
@@ -34,15 +37,20 @@ impl Ending<'_> {
     /// A script goes on after its program has died, and exits 0. So does one that prints an old
     /// log, so the words must be those of a program that this one started.
     pub(super) fn cause_of_hidden_failure(&mut self, words: &Words) -> Option<Finding> {
-        let are_a_steps = words.found.are_a_steps && self.notes.failed_step.is_some();
+        let are_a_steps = words.found.are_a_steps
+            && self.notes.failed_step.is_some()
+            && words.found.lines_after <= AFTER_STEP;
         if !are_a_steps && (!words.found.show_death || self.notes.used_gpu) {
             return None;
         }
         let script = self.script();
+        // Had a program, or more text than the script's own, followed, the job would have gone on.
         let is_named = |started: &Started| {
             suspects::is_named_in(&words.text, &suspects::name_of(&started.words))
         };
-        if !are_a_steps && !script.programs.iter().any(is_named) {
+        let is_last_word = script.programs.last().is_some_and(is_named)
+            && script.commands_after_last >= words.found.lines_after.max(1);
+        if !are_a_steps && !is_last_word {
             return None;
         }
         self.cause_of(words, &script)
@@ -58,6 +66,15 @@ impl Ending<'_> {
             Some(account) => account,
             None => self.account(script),
         };
+        let has_failed_elsewhere = is_steps && account.step == self.engine.step.id;
+        if suspects::has_traceback(&words.text)
+            && !account
+                .sharers
+                .iter()
+                .any(|name| suspects::is_named_in(&words.text, name))
+        {
+            account.sharers.truncate(1);
+        }
         let is_narrowed = suspects::narrow(&mut account.suspects, &words.text);
         let knows_software = account
             .suspects
@@ -88,11 +105,21 @@ impl Ending<'_> {
             words: &words.found,
             end: self.end,
         };
-        failure::explain(&words.found, &case.gather(self.engine, account, known))
+        let cause = failure::explain(&words.found, &case.gather(self.engine, account, known))?;
+        // This node's facts rule nothing out for another's.
+        (cause.code != Code::CauseUnknown || !has_failed_elsewhere).then_some(cause)
     }
 
     /// Without the output, a failure is put down only to what would have caused one.
     pub(super) fn causes_by_status(&mut self, symptom: Symptom) -> Vec<Finding> {
+        if self
+            .seen
+            .told
+            .iter()
+            .any(|finding| finding.stands_as(Severity::Error))
+        {
+            return Vec::new();
+        }
         let script = self.script();
         let account = self.account(&script);
         let words = LastWords::of_symptoms(&[symptom]);

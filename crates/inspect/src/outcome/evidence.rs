@@ -60,8 +60,8 @@ impl Case<'_> {
             && (self.words.has(Symptom::OutOfMemory) || self.words.has(Symptom::Unread));
         let mut failure = Failure {
             is_inner_step: account.step != engine.step.id,
-            used_gpu: account.gpu_processes > 0,
-            gpu_processes: account.gpu_processes,
+            used_gpu: !account.sharers.is_empty(),
+            gpu_processes: account.sharers.len(),
             uses_container: account.uses_container,
             address_space: may_lack_room.then(|| self.address_space(engine)).flatten(),
             step: account.facts,
@@ -154,6 +154,16 @@ impl Case<'_> {
             starts_steps_bare: started_bare && !self.script.sets_export,
             ..Shell::default()
         };
+        if let Some(name) = self
+            .words
+            .find(Symptom::NoCommand)
+            .and_then(|hit| hit.line.word_after("execve(): "))
+        {
+            let (script, view) = (self.script.clone(), self.task.view.clone());
+            let search = move || Ok(script.lacks_for_srun(&view, name.for_lookup()));
+            shell.lacks_command_too =
+                deadline::until(self.end, "searching the PATH", search).unwrap_or(true);
+        }
         if lost_modules {
             let own = environment
                 .text("MODULESHOME")

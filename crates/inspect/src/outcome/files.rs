@@ -66,11 +66,10 @@ fn lost_library(view: &View, words: &LastWords, last: Option<&Started>) -> Optio
 /// For a step whose output cannot be read.
 fn first_missing(started: &Started) -> Option<Quote> {
     let launch = Launch::read(&started.view, &started.words, &started.environment);
-    let executable = launch.executable.filter(|_| started.knows_libraries)?;
-    let program = Elf::open_in(&launch.view, &executable).ok()?;
-    let mut loader = Loader::start(&launch.view, &program, &launch.environment).ok()?;
-    loader.load_until(|_| false).ok()?;
-    Some(Quote::new(loader.missing.first()?.to_string_lossy()))
+    launch
+        .first_missing_library()
+        .filter(|_| started.knows_libraries)
+        .map(Quote::new)
 }
 
 fn damaged_library(view: &View, words: &LastWords) -> Option<(Quote, u64)> {

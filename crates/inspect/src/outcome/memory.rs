@@ -23,8 +23,8 @@ pub struct Seen {
     pub notes: Notes,
     /// The last processes that loaded CUDA or a framework, the latest first.
     pub suspects: Vec<Suspect>,
-    /// The most processes that worked on the GPUs at once.
-    pub gpu_processes: usize,
+    /// The names of the processes that were on the GPUs when the last one joined them.
+    pub sharers: Vec<String>,
     /// What the step has been told.
     pub told: Vec<Finding>,
 }
@@ -66,12 +66,9 @@ impl Memory {
         suspects.truncate(MOST_SUSPECTS);
     }
 
-    pub fn saw_gpu_processes(&self, count: usize) {
-        if count > 0 {
-            self.note(Note::UsedGpu);
-        }
-        let mut seen = self.lock();
-        seen.gpu_processes = seen.gpu_processes.max(count);
+    pub fn saw_on_gpus(&self, names: Vec<String>) {
+        self.note(Note::UsedGpu);
+        self.lock().sharers = names;
     }
 
     pub fn was_told(&self, findings: impl IntoIterator<Item = Finding>) {

@@ -37,9 +37,9 @@ pub struct Suspect {
 
 /// The file's name of the Python script, or else of the program.
 pub fn name_of(words: &[OsString]) -> String {
-    let script = words
-        .iter()
-        .find(|word| word.as_encoded_bytes().ends_with(b".py"));
+    let script = words.iter().find(
+        |word| matches!(word.as_encoded_bytes(), [first, .., b'.', b'p', b'y'] if *first != b'-'),
+    );
     let name = script
         .or(words.first())
         .and_then(|word| Path::new(word).file_name());
@@ -166,4 +166,8 @@ pub fn is_named_in(words: &str, name: &str) -> bool {
         && words
             .split([' ', '/', '"', ':', '\n'])
             .any(|word| word == name)
+}
+
+pub fn has_traceback(words: &str) -> bool {
+    words.contains("Traceback (")
 }

@@ -6,9 +6,15 @@ use std::{
 };
 
 use host::deadline;
-use preflight_core::failure::{last_words::LastWords, lines::Matcher};
+use preflight_core::failure::{
+    last_words::LastWords,
+    lines::{Matcher, Weight},
+};
 
-use super::output::{Output, Tail, tail_of};
+use super::{
+    output::{Output, Tail, tail_of},
+    suspects,
+};
 use crate::{shell::Script, view::View};
 
 /// How much of an output's end is read.
@@ -105,9 +111,14 @@ impl Words {
 
     /// A job whose stderr ends in an error of its own did not die of what its stdout says.
     fn tell_more_than(&self, other: &Self, others_tail: &Tail) -> bool {
-        !self.found.last.is_empty()
-            && other.found.last.is_empty()
+        let has_error = self
+            .found
+            .last
+            .iter()
+            .any(|hit| hit.weight >= Weight::Error);
+        let others_are_mute = other.found.last.is_empty()
             && !other.found.have_own_reason
-            && !others_tail.text.contains("Traceback (")
+            && !suspects::has_traceback(&others_tail.text);
+        has_error && others_are_mute
     }
 }

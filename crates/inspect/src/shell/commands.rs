@@ -11,9 +11,10 @@ const KEYWORDS: [&str; 9] = [
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Simple {
-    /// Without quotes and redirections. Variables are left as they are written.
+    /// Without quotes and redirections. Variables are left as they are written. A parenthesis
+    /// is a command by itself.
     pub words: Vec<String>,
-    /// It is in a block, a function or a subshell, or follows `&&` or `||`. So what it sets may
+    /// It is in a block or a function, or follows `&&` or `||`. So what it sets may
     /// not hold for the commands after it.
     pub is_conditional: bool,
     /// The file that it sends its stderr to.
@@ -90,13 +91,13 @@ fn with_spaced_operators(line: &str) -> String {
             (Some(end), _) => closer = closer.filter(|_| next != end),
             (None, '#') if at_word_start => break,
             (None, '\'' | '"') => closer = Some(next),
-            (None, '`' | '$') if let Some(end) = end_of_substitution(rest) => {
-                // Only a shell can tell its value, which is one word as often as not.
-                spaced += "$?";
-                rest = &rest[end..];
-                continue;
-            }
             (None, _) => {
+                if let Some(end) = end_of_substitution(rest) {
+                    // Only a shell can tell its value, which is one word as often as not.
+                    spaced += "$?";
+                    rest = &rest[end..];
+                    continue;
+                }
                 if let Some(operator) = OPERATORS.iter().chain(&[")"]).find(is_here) {
                     spaced += &format!(" {operator} ");
                     rest = &rest[operator.len()..];
@@ -132,8 +133,14 @@ fn of_line(words: &[String], depth: &mut usize) -> Vec<Simple> {
             ";" | "&" | "|" | "&&" | "||" | "(" | ")" => {
                 command.is_conditional |= *depth > 0;
                 commands.extend(Some(command).filter(|command| !command.words.is_empty()));
+                if matches!(word, "(" | ")") {
+                    commands.push(Simple {
+                        words: vec![word.to_owned()],
+                        ..Simple::default()
+                    });
+                }
                 command = Simple {
-                    is_conditional: matches!(word, "&&" | "||" | "("),
+                    is_conditional: matches!(word, "&&" | "||"),
                     ..Simple::default()
                 };
                 output_to = None;
@@ -186,7 +193,7 @@ mod tests {
     #[test]
     fn what_is_in_a_block_may_not_run() {
         assert_eq!(spelt("if a; then\n b\nfi\nc"), ["?a", "?b", "c"]);
-        assert_eq!(spelt("f() {\n b\n}\nc"), ["f", "?b", "c"]);
+        assert_eq!(spelt("f() {\n b\n}\nc"), ["f", "(", ")", "?b", "c"]);
     }
 
     #[test]

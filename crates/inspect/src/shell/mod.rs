@@ -13,8 +13,14 @@ use std::{
 
 use preflight_core::model::environment::{EXPORT, Environment, LOADER_VARIABLES};
 
-use self::{commands::Simple, state::State};
-use crate::{launch::Launch, view::View};
+use self::{
+    commands::Simple,
+    state::{State, UNKNOWN_FOLDERS},
+};
+use crate::{
+    launch::{self, Launch},
+    view::View,
+};
 
 const SHELLS: [&str; 5] = ["bash", "sh", "dash", "zsh", "ksh"];
 const MOST_NESTING: usize = 3;
@@ -62,6 +68,10 @@ pub struct Script {
     pub is_bash: bool,
     /// In order. A command that is no shell script is the only one.
     pub programs: Vec<Started>,
+    /// How many commands, such as `echo`, follow the last of them.
+    pub commands_after_last: usize,
+    /// What its last srun is started with.
+    pub at_last_srun: Option<Environment>,
     /// The files that its commands send their stderr to, in order.
     pub error_files: Vec<PathBuf>,
     /// It loads modules, or changes the paths in some other way.
@@ -124,6 +134,18 @@ impl Script {
         script
     }
 
+    /// Whether `name` is sure not to be on the `PATH` that its last srun has.
+    pub fn lacks_for_srun(&self, view: &View, name: &str) -> bool {
+        let knows_path = |environment: &&Environment| {
+            environment
+                .text("PATH")
+                .is_some_and(|path| !path.contains(UNKNOWN_FOLDERS))
+        };
+        let environment = self.at_last_srun.as_ref().filter(knows_path);
+        environment
+            .is_some_and(|environment| launch::find(view, name.as_ref(), environment).is_none())
+    }
+
     fn start(&mut self, words: Vec<OsString>, mut state: State, nesting: usize) {
         let launch = Launch::read(&state.view, &words, &state.exported);
         let Some(shell) = Invocation::of(&launch) else {
@@ -139,6 +161,7 @@ impl Script {
                 knows_libraries,
                 ..
             } = state;
+            self.commands_after_last = 0;
             return self.programs.push(Started {
                 words,
                 environment,
@@ -154,8 +177,17 @@ impl Script {
         if shell.is_login {
             state.forget_paths();
         }
+        let mut outer_shells = Vec::new();
         for command in commands::of_script(&shell.text).iter().take(MOST_COMMANDS) {
-            self.follow(command, &mut state, nesting);
+            match command.words[0].as_str() {
+                "(" => outer_shells.push((state.clone(), self.address_limit)),
+                // One that closes nothing ends a pattern of `case`.
+                ")" => {
+                    (state, self.address_limit) =
+                        outer_shells.pop().unwrap_or((state, self.address_limit))
+                }
+                _ => self.follow(command, &mut state, nesting),
+            }
         }
         if nesting == 0 {
             (self.text, self.is_bash) = (shell.text, shell.is_bash);
@@ -166,14 +198,15 @@ impl Script {
         let assignments = command.words.iter().map_while(|word| assignment(word));
         let words = without_prefixes(&command.words[assignments.clone().count()..]);
         let words: Vec<String> = words.iter().map(|word| state.expand(word)).collect();
-        let Some((name, arguments)) = words.split_first() else {
-            return assignments
-                .for_each(|(name, value)| self.assign(state, name, value, command, false));
-        };
         if let Some(file) = &command.errors_to {
             self.error_files
                 .push(state.view.absolute(state.expand(file).as_ref()));
         }
+        let Some((name, arguments)) = words.split_first() else {
+            return assignments
+                .for_each(|(name, value)| self.assign(state, name, value, command, false));
+        };
+        self.commands_after_last += 1;
         if self.follow_builtin(name, arguments, command, state) {
             return;
         }
@@ -181,8 +214,10 @@ impl Script {
             .iter()
             .any(|other| Path::new(name).ends_with(other))
         {
-            self.sets_export |=
-                name == "srun" && arguments.iter().any(|word| word.starts_with("--export"));
+            if name == "srun" {
+                self.sets_export |= arguments.iter().any(|word| word.starts_with("--export"));
+                self.at_last_srun = Some(state.exported.clone());
+            }
         } else if !name.contains('$') && self.programs.len() < MOST_PROGRAMS {
             let mut own = state.clone();
             assignments.for_each(|(name, value)| own.assign(name, Some(value), true));
@@ -217,7 +252,7 @@ impl Script {
                 arguments.iter().for_each(|name| state.unset(name));
             }
             ("cd" | "pushd", _) => state.change_folder(arguments.first().copied()),
-            ("ulimit", [option, limit]) if option.contains('v') => {
+            ("ulimit", [option, limit]) if option.contains('v') && !command.is_conditional => {
                 self.address_limit = limit
                     .parse::<u64>()
                     .ok()
@@ -310,6 +345,8 @@ mod tests {
             "export X=a; X=$X:$1; timeout 5 printenv X",
             "export X=a; unset X; printenv X",
             "X=a true; printenv X",
+            "export X=a; (cd /; export X=b); printenv X",
+            "case 1 in 1) true ;; esac; (true; export X=b; printenv X)",
             "export X=a; bash -c 'X=b; exec printenv X'",
             "cd /usr; cd lib; export X=$PWD; printenv X",
         ] {

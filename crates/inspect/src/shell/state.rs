@@ -13,7 +13,7 @@ use preflight_core::model::{
 use crate::{python::activation, view::View};
 
 /// Stands for the folders of a `PATH` that only a shell can tell. Nothing is found in it.
-const UNKNOWN_FOLDERS: &str = "/dev/null";
+pub const UNKNOWN_FOLDERS: &str = "/dev/null";
 
 #[derive(Clone)]
 pub struct State {

@@ -1,7 +1,7 @@
 //! Checks the processes that are due, and tells what is certain of them. The rest is held.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
     time::{Duration, Instant},
@@ -52,7 +52,8 @@ pub struct Judge {
     /// That task's.
     cgroups: Option<String>,
     seen: HashMap<u32, Seen>,
-    gpu_users: HashSet<u32>,
+    /// With their names.
+    gpu_users: HashMap<u32, String>,
     hasher: RandomState,
 }
 
@@ -64,7 +65,7 @@ impl Judge {
             cgroups: members::cgroups_of(task.pid),
             task,
             seen: HashMap::new(),
-            gpu_users: HashSet::new(),
+            gpu_users: HashMap::new(),
             hasher: RandomState::new(),
         }
     }
@@ -72,17 +73,17 @@ impl Judge {
     /// What is certain after this sweep.
     pub fn consider(&mut self, sweep: &Sweep, processes: &ProcessTable) -> Vec<Finding> {
         self.seen.retain(|pid, _| processes.holds(*pid));
-        self.gpu_users.retain(|pid| processes.holds(*pid));
+        self.gpu_users.retain(|pid, _| processes.holds(*pid));
         for pid in &sweep.may_use_gpu {
-            if !self.gpu_users.contains(pid) && read(*pid).is_some_and(|process| process.holds_gpu)
+            if !self.gpu_users.contains_key(pid)
+                && let Some(process) = read(*pid)
             {
-                self.gpu_users.insert(*pid);
+                self.note_use(*pid, &process);
             }
         }
         for pid in &sweep.due {
             self.look_at(*pid);
         }
-        self.memory.saw_gpu_processes(self.gpu_users.len());
         self.seen
             .values_mut()
             .flat_map(|seen| std::mem::take(&mut seen.certain))
@@ -98,9 +99,21 @@ impl Judge {
         self.seen.values().flat_map(|seen| &seen.suspicions)
     }
 
+    fn note_use(&mut self, pid: u32, process: &Process) {
+        if process.holds_gpu
+            && self
+                .gpu_users
+                .insert(pid, suspects::name_of(&process.command))
+                .is_none()
+        {
+            self.memory
+                .saw_on_gpus(self.gpu_users.values().cloned().collect());
+        }
+    }
+
     fn look_at(&mut self, pid: u32) {
         let Some(process) = read(pid) else { return };
-        self.gpu_users.extend(process.holds_gpu.then_some(pid));
+        self.note_use(pid, &process);
         if process.files.is_empty() || process.is_tensorboard() {
             self.seen.remove(&pid);
             return;

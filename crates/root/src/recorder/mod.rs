@@ -48,6 +48,7 @@ use crate::{annotation, controller, examination};
 const AFTERLIFE: Duration = Duration::from_secs(60);
 /// At the step's start, while it runs, and at its end.
 const MOST_EXAMINATIONS: u32 = 3;
+const LONGEST_EXAMINATION: Duration = Duration::from_secs(20);
 /// The copy that `check` reads is in RAM.
 const LARGEST_HISTORY: u64 = 128 << 10;
 /// The epilog removes a job's folder. This is for nodes where it did not run.
@@ -89,8 +90,10 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
                     if examinations.next().is_some() =>
                 {
                     let gpus: Vec<GpuId> = minors.into_iter().map(GpuId::from_minor).collect();
-                    inbox
-                        .answer_inspector(&examination::for_numbering(&gpus, deadline.time_left()));
+                    inbox.answer_inspector(&examination::for_numbering(
+                        &gpus,
+                        deadline.time_left().min(LONGEST_EXAMINATION),
+                    ));
                 }
                 _ => {}
             }
@@ -122,10 +125,13 @@ fn cancel(step: &Step) {
 fn lost_gpu_seconds(report: &Report, step: &Step, held: Duration) -> Option<u64> {
     let has_cause =
         report.stage == Stage::End && report.findings.first()?.stands_as(Severity::Warning);
+    let was_used = JobFolder::of(step.job, step.uid)
+        .file(&format!("used-gpu.{NOTE}"))
+        .exists();
     let gpus = step
         .gpus
         .as_ref()
-        .filter(|_| has_cause && !step.shared)?
+        .filter(|_| has_cause && !was_used && !step.shared)?
         .split(',')
         .count();
     Some(gpus as u64 * held.as_secs())

@@ -18,7 +18,7 @@ use serde::{Serialize, de::DeserializeOwned};
 pub use self::{packets::Packets, stream::Stream};
 
 /// Change the number whenever a message changes its meaning.
-const VERSION: &str = "gpu-preflight/3 ";
+const VERSION: &str = "gpu-preflight/2 ";
 const LENGTH_DIGITS: usize = 8;
 const HEADER_BYTES: usize = VERSION.len() + LENGTH_DIGITS;
 /// Several times the largest environment that `exec` takes by default.

@@ -1,0 +1,235 @@
+//! The end of an output, taken apart into known lines, Python's last exception, and the rest.
+
+use super::{
+    lines::{Hit, Matcher, Weight},
+    symptom::Symptom,
+};
+
+pub const TRACEBACK: &str = "Traceback (most recent call last)";
+/// Python prints these between the tracebacks of one failure.
+pub const CHAINS: [&str; 2] = [
+    "During handling of the above exception",
+    "The above exception was the direct cause",
+];
+const EXCEPTION_ENDINGS: [&str; 3] = ["Error", "Exception", "Interrupt"];
+/// How people's own programs say that they lack a GPU, in lower case.
+#[rustfmt::skip]
+const COMPLAINTS: [&str; 14] = [
+    "no gpu", "no cuda", "gpu not ", "gpus not ", "cuda not ", "gpu is not ", "cuda is not ", "needs a gpu", "requires a gpu",
+    "requires cuda", "gpu is required", "cuda is required", "cuda error", "gpu device not ",
+];
+
+/// How many lines may follow one that still counts among the last words. A backtrace, or an MPI's
+/// account of its abort, is long.
+const AFTER_DEATH: usize = 300;
+const AFTER_ERROR: usize = 100;
+/// What a script prints as it tidies up after its program.
+const AFTERMATH: usize = 3;
+
+pub struct Line<'a> {
+    start: usize,
+    text: &'a str,
+}
+
+pub struct Output<'a> {
+    pub hits: Vec<Hit>,
+    /// Without those that only follow from a failure, and without ours.
+    lines: Vec<Line<'a>>,
+    /// The first and the last line of Python's last exception.
+    pub exception: Option<(usize, usize)>,
+}
+
+impl<'a> Output<'a> {
+    pub fn new(tail: &'a str, matcher: &Matcher) -> Self {
+        let mut output = Self {
+            hits: matcher.hits(tail.as_bytes()),
+            lines: Vec::new(),
+            exception: None,
+        };
+        let is_echo = |line: &Line| {
+            output
+                .hit_in(line)
+                .is_some_and(|hit| matches!(hit.symptom, Symptom::Echo | Symptom::Harmless))
+        };
+        let mut lines = lines_of(tail);
+        lines.retain(|line| !is_echo(line) && !is_ours(line.text) && !is_timing(line.text));
+        (output.exception, output.lines) = (last_exception(&lines), lines);
+        output
+    }
+
+    fn hit_in(&self, line: &Line) -> Option<&Hit> {
+        let at = self.hits.partition_point(|hit| hit.place.end <= line.start);
+        self.hits
+            .get(at)
+            .filter(|hit| hit.place.start < line.start + line.text.len())
+    }
+
+    fn lines_after(&self, hit: &Hit) -> &[Line<'a>] {
+        &self.lines[self
+            .lines
+            .partition_point(|line| line.start < hit.place.end)..]
+    }
+
+    /// Those that neither go on with the message, by their indentation, nor are a known error.
+    pub fn other_lines_after(&self, hit: &Hit) -> usize {
+        let is_other = |line: &&Line| {
+            !without_rank(line.text).starts_with([' ', '\t'])
+                && !self.hit_in(line).is_some_and(|hit| hit.symptom.has_cause())
+        };
+        self.lines_after(hit)
+            .iter()
+            .filter(is_other)
+            .take(AFTER_DEATH + 1)
+            .count()
+    }
+
+    /// The last line of the last exception, if little follows it.
+    pub fn closing_exception(&self) -> Option<&Line<'a>> {
+        let (_, last) = self.exception?;
+        (self.lines.len() - last <= AFTERMATH + 1).then(|| &self.lines[last])
+    }
+
+    /// A program that logs an exception and goes on has a line of its logger before the traceback.
+    pub fn has_uncaught_exception(&self) -> bool {
+        let Some((first, _)) = self.exception else {
+            return false;
+        };
+        let is_logged = |line: &Line| {
+            ["ERROR", "WARNING"]
+                .iter()
+                .any(|level| line.text.contains(level))
+        };
+        self.lines[first].text.contains(TRACEBACK)
+            && !self.lines[..first].last().is_some_and(is_logged)
+    }
+
+    pub fn start_of_last_failure(&self) -> usize {
+        let start = self
+            .exception
+            .map_or(0, |(first, _)| self.lines[first].start);
+        // An MPI's account of its abort may well mention a missing file. So does a script that
+        // goes on to copy the results of a program that has died.
+        let is_fatal = |hit: &Hit| {
+            hit.symptom.has_cause() && hit.weight == Weight::Fatal && hit.place.start >= start
+        };
+        let has_died = self.hits.iter().any(is_fatal)
+            || (self.has_uncaught_exception() && self.closing_exception().is_some());
+        let own_line = self
+            .hits
+            .iter()
+            .rfind(|hit| hit.symptom == Symptom::Own && !has_died);
+        own_line.map_or(start, |own| own.place.start.max(start))
+    }
+
+    pub fn may_have_died_of(&self, hit: &Hit) -> bool {
+        let is_in_exception = self.exception.is_some_and(|(first, last)| {
+            (self.lines[first].start..self.lines[last].start + self.lines[last].text.len())
+                .contains(&hit.place.start)
+        });
+        // srun reports any failure. A launcher's account of one has many lines that no row knows.
+        let is_launchers = |other: &Hit| {
+            other.symptom == Symptom::Echo
+                && !["Slurm", "torch"].contains(&other.source)
+                && other.place.start > hit.place.start
+        };
+        match hit.weight {
+            Weight::Fatal => self.lines_after(hit).len() <= AFTER_DEATH,
+            _ if is_in_exception => self.lines_after(hit).len() <= AFTER_ERROR,
+            Weight::Notice => false,
+            Weight::Error if self.hits.iter().rev().take(AFTER_ERROR).any(is_launchers) => {
+                self.lines_after(hit).len() <= AFTER_ERROR
+            }
+            Weight::Error | Weight::Warning => {
+                self.lines_after(hit).len() <= AFTER_ERROR && self.other_lines_after(hit) == 0
+            }
+        }
+    }
+
+    /// Code that fails on an answer which it did not check may name no error that we know.
+    pub fn complaint(&self, start: usize) -> Option<Hit> {
+        let line = self.closing_exception().or(self.lines.last())?;
+        let text = line.text.to_lowercase();
+        let complains = line.start >= start
+            && self.hit_in(line).is_none()
+            && COMPLAINTS.iter().any(|words| text.contains(words));
+        complains.then(|| Hit {
+            place: line.start..line.start + line.text.len(),
+            weight: Weight::Warning,
+            ..Hit::of(Symptom::AboutGpu)
+        })
+    }
+}
+
+fn lines_of(text: &str) -> Vec<Line<'_>> {
+    let mut lines = Vec::new();
+    let mut start = 0;
+    for piece in text.split(['\n', '\r']) {
+        if !piece.trim().is_empty() {
+            lines.push(Line { start, text: piece });
+        }
+        start += piece.len() + 1;
+    }
+    lines
+}
+
+fn is_ours(line: &str) -> bool {
+    ["gpu-preflight: ", "  found: ", "  help: ", "  changed: "]
+        .iter()
+        .any(|start| without_rank(line).starts_with(start))
+}
+
+/// What the shell's `time` prints.
+fn is_timing(line: &str) -> bool {
+    ["real\t", "user\t", "sys\t"]
+        .iter()
+        .any(|start| line.starts_with(start))
+}
+
+/// srun's `--label`, torch and mpirun put a rank before each line.
+fn without_rank(line: &str) -> &str {
+    let is_rank = |label: &str| {
+        label.trim_start().parse::<u32>().is_ok() || label.starts_with('[') && !label.contains(' ')
+    };
+    match line.split_once(':') {
+        Some((label, rest)) if is_rank(label) => {
+            without_rank(rest.strip_prefix(' ').unwrap_or(rest))
+        }
+        _ => line,
+    }
+}
+
+fn is_exception(line: &str) -> bool {
+    let name = without_rank(line).split(':').next().unwrap_or_default();
+    let is_name = name
+        .chars()
+        .all(|it| it.is_alphanumeric() || it == '.' || it == '_');
+    is_name
+        && EXCEPTION_ENDINGS
+            .iter()
+            .any(|ending| name.ends_with(ending))
+}
+
+/// The first and the last line of Python's last exception, with its traceback and those of the
+/// exceptions that led to it.
+fn last_exception(lines: &[Line]) -> Option<(usize, usize)> {
+    let last = lines.iter().rposition(|line| is_exception(line.text))?;
+    let mut first = last;
+    let mut may_pass_exception = false;
+    for at in (0..last).rev() {
+        let text = lines[at].text;
+        if is_exception(text) {
+            if !may_pass_exception {
+                break;
+            }
+            (first, may_pass_exception) = (at, false);
+        } else if text.contains(TRACEBACK) {
+            first = at;
+            let is_chained = |line: &Line| CHAINS.iter().any(|chain| line.text.contains(chain));
+            may_pass_exception = lines[..at].last().is_some_and(is_chained);
+            if !may_pass_exception {
+                break;
+            }
+        }
+    }
+    Some((first, last))
+}
