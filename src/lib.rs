@@ -19,6 +19,7 @@ mod version;
 use std::{
     ffi::{c_char, c_int},
     panic::{self, AssertUnwindSafe},
+    sync::Once,
 };
 
 use spank::{Context, Spank, sys::spank_t};
@@ -29,12 +30,20 @@ static NAME: [u8; 14] = *b"gpu-preflight\0";
 #[unsafe(export_name = "plugin_type")]
 static TYPE: [u8; 6] = *b"spank\0";
 
+// The unwinder, linked in so that srun and slurmstepd load one library less.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle,+whole-archive")]
+unsafe extern "C" {}
+
 /// Runs `hook` so that a panic goes to slurmd's log, and neither into Slurm nor to the job's
 /// stderr.
 fn contained(hook: impl FnOnce()) {
-    panic::set_hook(Box::new(|panic| {
-        log::to_slurmd(&format!("internal error: {panic}"))
-    }));
+    static REDIRECTED: Once = Once::new();
+    REDIRECTED.call_once(|| {
+        panic::set_hook(Box::new(|panic| {
+            log::to_slurmd(&format!("internal error: {panic}"))
+        }))
+    });
     let _ = panic::catch_unwind(AssertUnwindSafe(hook));
 }
 
@@ -55,7 +64,7 @@ macro_rules! hooks {
 
 hooks! {
     slurm_spank_init => init;
-    slurm_spank_init_post_opt => stepd::start;
+    slurm_spank_init_post_opt => after_options;
     slurm_spank_task_post_fork => stepd::task_forked;
     slurm_spank_task_init => task::check;
     slurm_spank_task_exit => stepd::task_ended;
@@ -69,6 +78,14 @@ fn init(spank: &Spank) {
     match spank.context() {
         Context::Srun => srun::select_mpi(spank),
         Context::Stepd => describe::note_container(spank),
+        Context::Other => {}
+    }
+}
+
+fn after_options(spank: &Spank) {
+    match spank.context() {
+        Context::Srun => srun::reap_selector(),
+        Context::Stepd => stepd::start(spank),
         Context::Other => {}
     }
 }

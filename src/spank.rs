@@ -6,6 +6,8 @@ use std::{
     ptr,
 };
 
+use wire::message::Entries;
+
 #[allow(
     dead_code,
     non_camel_case_types,
@@ -63,7 +65,7 @@ unsafe fn strings<'a>(list: *const *const c_char, most: usize) -> impl Iterator<
 }
 
 /// The value of `name` among `NAME=value` entries.
-pub fn value_in<'a>(environment: &'a [OsString], name: &str) -> Option<&'a OsStr> {
+pub fn value_in<'a>(environment: &[&'a OsStr], name: &str) -> Option<&'a OsStr> {
     let mut entries = environment.iter().map(|entry| entry.as_bytes());
     entries
         .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
@@ -136,13 +138,13 @@ impl Spank {
     }
 
     /// The job's `NAME=value` entries. The process's own environment is slurmstepd's.
-    pub fn environment(&self) -> Vec<OsString> {
+    pub fn environment(&self) -> Entries {
         let mut list: *const *const c_char = ptr::null();
         // SAFETY: the item is a list that ends in null, or is not written; the strings are copied
         // at once.
         unsafe {
             sys::spank_get_item(self.handle, sys::S_JOB_ENV, &raw mut list);
-            strings(list, usize::MAX).map(OsStr::to_owned).collect()
+            Entries::new(strings(list, usize::MAX))
         }
     }
 

@@ -2,6 +2,7 @@
 //! chosen.
 
 use std::{
+    cell::Cell,
     env,
     ffi::{OsStr, OsString},
     fs,
@@ -10,6 +11,7 @@ use std::{
 
 use preflight_core::model::mpi::{CHOICE, Pmi, TYPE};
 use wire::{
+    child::Dialogue,
     message::{SelectMpi, Text, Verdict},
     option::Mode,
     step::Step,
@@ -20,6 +22,15 @@ use crate::{
     site::{self, Site},
     spank::Spank,
 };
+
+thread_local! {
+    /// It has answered, and ends while srun reads its options.
+    static SELECTOR: Cell<Option<Dialogue>> = const { Cell::new(None) };
+}
+
+pub fn reap_selector() {
+    SELECTOR.take();
+}
 
 pub fn select_mpi(spank: &Spank) {
     // A fault of the install is logged by the nodes, and is nothing that the user could mend.
@@ -46,8 +57,11 @@ pub fn select_mpi(spank: &Spank) {
         ),
     };
     let dialogue = site.part("selector").ask(&request, &[], site.timeout());
-    match dialogue.and_then(|mut dialogue| dialogue.receive()) {
-        Ok(verdict) => apply(&verdict),
+    match dialogue.and_then(|mut dialogue| Ok((dialogue.receive()?, dialogue))) {
+        Ok((verdict, dialogue)) => {
+            apply(&verdict);
+            SELECTOR.set(Some(dialogue));
+        }
         Err(failure) => {
             log::to_syslog(&format!(
                 "check-incomplete: srun's --mpi was left as it is: {}",

@@ -22,7 +22,7 @@ use crate::{
     helper::Helper,
     leftovers, log,
     site::Site,
-    spank::{Context, Number, Spank},
+    spank::{Number, Spank},
 };
 
 /// Each task inherits this across its fork. It holds no lock that another thread could have taken.
@@ -47,9 +47,6 @@ pub fn mount_namespace() -> Option<PathBuf> {
 }
 
 pub fn start(spank: &Spank) {
-    if spank.context() != Context::Stepd {
-        return;
-    }
     let Some(mut step) = describe::step(spank) else {
         return;
     };

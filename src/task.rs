@@ -2,7 +2,7 @@
 //! here.
 
 use std::{
-    ffi::{OsStr, OsString},
+    ffi::OsStr,
     fs::File,
     io,
     os::{
@@ -15,7 +15,9 @@ use std::{
 
 use wire::{
     cuda,
-    message::{Answer, Attachment, Deadline, Question, Text, ToInspector, ToRecorder, Verdict},
+    message::{
+        Answer, Attachment, Deadline, Entries, Question, Text, ToInspector, ToRecorder, Verdict,
+    },
     observation::Observation,
     pmi,
     protocol::{self, Stream},
@@ -30,9 +32,11 @@ use crate::{
 
 pub fn check(spank: &Spank) {
     let Some(running) = RUNNING.get() else { return };
-    let environment = spank.environment();
-    let (verdict, signals) =
-        signals::while_waiting(|| obtain_verdict(spank, running, &environment));
+    let ((question, verdict), signals) = signals::while_waiting(|| {
+        let mut question = question(spank, running);
+        let verdict = obtain_verdict(running, &mut question);
+        (question, verdict)
+    });
     if !signals.is_empty() {
         let request = ToInspector::Redeliver {
             pid: process::id() as i32,
@@ -44,7 +48,7 @@ pub fn check(spank: &Spank) {
         Ok(verdict) => verdict,
         Err(cause) => return report_trouble(running, &format!("not checked: {cause}")),
     };
-    if let Err(name) = apply(spank, &verdict, &environment) {
+    if let Err(name) = apply(spank, &verdict, &question.environment) {
         return report_trouble(
             running,
             &format!("not repaired: Slurm refused a change to {name}"),
@@ -71,23 +75,23 @@ pub fn check(spank: &Spank) {
     }
 }
 
-fn obtain_verdict(
-    spank: &Spank,
-    running: &Running,
-    environment: &[OsString],
-) -> Result<Verdict, String> {
-    let limit = running.site.timeout();
-    let mut question = Question {
+fn question(spank: &Spank, running: &Running) -> Question {
+    let environment = spank.environment();
+    Question {
         local_task: spank.number(Number::LocalTask).unwrap_or(0),
         pid: process::id(),
         command: Text::list(spank.command()),
-        environment: Text::list(environment.to_vec()),
-        observation: Observation::make(environment),
+        observation: Observation::make(&environment.list()),
+        environment,
         trial: None,
-        deadline: Deadline::after(limit),
-    };
+        deadline: Deadline::after(running.site.timeout()),
+    }
+}
+
+fn obtain_verdict(running: &Running, question: &mut Question) -> Result<Verdict, String> {
+    let limit = running.site.timeout();
     loop {
-        match ask(running, &question) {
+        match ask(running, question) {
             Ok(Answer::Verdict(verdict)) => return Ok(verdict),
             Ok(Answer::TryCuda(environment)) if question.trial.is_none() => {
                 question.trial = Some(cuda::list_devices(
@@ -158,7 +162,7 @@ fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attach
         ));
     }
     if question.observation.has_terminal
-        && let Some(socket) = pmi::socket_in(&question.environment)
+        && let Some(socket) = pmi::socket_in(&question.environment.list())
     {
         attachments.push((Attachment::PmiSocket, socket));
     }
@@ -166,13 +170,13 @@ fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attach
 }
 
 /// Makes all the edits or none. The error is the variable that Slurm refused.
-fn apply<'a>(spank: &Spank, verdict: &'a Verdict, original: &[OsString]) -> Result<(), &'a str> {
+fn apply<'a>(spank: &Spank, verdict: &'a Verdict, original: &Entries) -> Result<(), &'a str> {
     for (done, (name, value)) in verdict.edits.iter().enumerate() {
         if spank.edit(name, value.as_deref().map(OsStr::new)) {
             continue;
         }
         for (name, _) in &verdict.edits[..done] {
-            spank.edit(name, value_in(original, name));
+            spank.edit(name, value_in(&original.list(), name));
         }
         return Err(name);
     }

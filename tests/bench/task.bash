@@ -2,12 +2,13 @@
 # A healthy step's cost in starts, where a start is a fork and exec of /bin/true from a task's hook.
 
 samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" time-steps)
-start=$(median true) with=$(median with) without=$(median without)
-judge "a whole healthy step, beyond no plugin" "($with - $without) / $start" starts 2 "medians of 500: $with us and $without us; a start $start us"
+start=$(median true)
+judge "a whole healthy step, beyond no plugin" "$(median narrow-added) / $start" starts 2 \
+  "median of 1000 pairs: $(median narrow-added) us on $(median narrow-without) us; a start $start us"
 judge "each further task" "$(median check) / $start" starts 0.25 "median of 210: $(median check) us"
 state "the same with 10 times the input" "$(median large-check) / $start" starts "median of 210: $(median large-check) us"
-with=$(median wide-with) without=$(median wide-without)
-judge "to the last exec of 128 tasks / with no plugin" "$with / $without" times 1.1 "medians of 40: $with us and $without us"
+judge "to the last exec of 128 tasks / with no plugin" "1 + $(median wide-added) / $(median wide-without)" times 1.1 \
+  "median of 60 pairs: $(median wide-added) us on $(median wide-without) us"
 
 # shellcheck disable=SC2016 # The cluster expands it.
 samples=$("$here/../cluster/cluster" "$stage" --site "$here/file-server" bash -ec '

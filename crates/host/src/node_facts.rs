@@ -38,6 +38,14 @@ impl NodeFacts {
         }
     }
 
+    /// Reads what every task of `step` needs.
+    pub fn prepare(&self, step: &Step) {
+        self.driver.get_or_init(devices::of_driver);
+        if step.gpus.is_some() {
+            self.snapshot.get_or_init(|| snapshot::load(step));
+        }
+    }
+
     pub fn devices(&self, probed: &[(String, Access)]) -> Devices {
         devices::with_nodes(self.driver.get_or_init(devices::of_driver).clone(), probed)
     }

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use host::node_facts::NodeFacts;
+use host::{deadline, node_facts::NodeFacts};
 use preflight_core::{
     checks::{
         self,
@@ -121,6 +121,12 @@ impl Engine {
             ask_nvml,
             examined: None,
         }
+    }
+
+    /// Does what every first task would wait for, while Slurm still sets the step up.
+    pub fn prepare(&self) {
+        self.node.prepare(&self.step);
+        let _ = deadline::within(Duration::from_millis(50), "starting a thread", || Ok(()));
     }
 
     pub fn judge(&mut self, subject: &Subject) -> Outcome {

@@ -71,8 +71,9 @@ pub fn view_for(question: &Question, top: Option<PathBuf>) -> View {
         .map_or("/dev/null".into(), |folder| folder.0.into());
     let has_ticket = question
         .environment
+        .list()
         .iter()
-        .any(|entry| entry.0.as_encoded_bytes().starts_with(b"KRB5CCNAME="));
+        .any(|entry| entry.as_encoded_bytes().starts_with(b"KRB5CCNAME="));
     View::new(top, folder).with_other_credentials(has_ticket)
 }
 
@@ -80,7 +81,7 @@ pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: Vie
     if engine.policy.mode == Mode::Off {
         return Answer::Verdict(Verdict::default());
     }
-    let environment = Environment::new(Text::words(question.environment));
+    let environment = Environment::new(question.environment.list());
     let step = &engine.step;
     let first_on_node = question.local_task == 0;
     // After the plugin's check, a TaskProlog can only have changed the mask.

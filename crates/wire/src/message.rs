@@ -70,8 +70,7 @@ pub struct Question {
     pub local_task: u32,
     pub pid: u32,
     pub command: Vec<Text>,
-    /// `NAME=value` entries.
-    pub environment: Vec<Text>,
+    pub environment: Entries,
     pub observation: Observation,
     /// What came of the trial that an earlier answer asked for.
     pub trial: Option<Listing>,
@@ -237,5 +236,30 @@ mod tests {
             decode::<Vec<Text>>(&encode(&words).unwrap()).unwrap(),
             words
         );
+    }
+}
+
+/// An environment's `NAME=value` entries, each before a NUL. Every task sends its own, and one
+/// piece of memory costs it far less than one for each.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entries(Text);
+
+impl Entries {
+    pub fn new(entries: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        const USUAL_BYTES: usize = 16 << 10;
+        let mut all = OsString::with_capacity(USUAL_BYTES);
+        for entry in entries {
+            all.push(entry);
+            all.push("\0");
+        }
+        Self(Text(all))
+    }
+
+    pub fn list(&self) -> Vec<&OsStr> {
+        let bytes = self.0.0.as_bytes();
+        let mut start = 0;
+        let entry_before =
+            |end| OsStr::from_bytes(&bytes[std::mem::replace(&mut start, end + 1)..end]);
+        memchr::memchr_iter(0, bytes).map(entry_before).collect()
     }
 }

@@ -35,7 +35,7 @@ pub enum Access {
     DeniedByCgroup,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Observation {
     /// The GPU drivers' device files that exist, by path.
     pub devices: Vec<(String, Access)>,

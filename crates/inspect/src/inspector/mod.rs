@@ -3,6 +3,7 @@
 //!
 //! This thread touches no user's file and never writes to one, so it always sees the step end.
 
+mod precedents;
 mod recorder;
 mod redelivery;
 
@@ -30,6 +31,7 @@ use wire::{
     step::StepId,
 };
 
+use self::precedents::Precedents;
 pub use self::recorder::Recorder;
 use crate::{
     engine::Engine,
@@ -49,6 +51,7 @@ struct Inspector {
     memory: Arc<Memory>,
     /// The keys of the notices that some task has been given.
     passed_on: HashSet<String>,
+    precedents: Precedents,
     /// The tasks' `/`, if it is not ours. It stays open for the reads that go through it.
     root: Option<OwnedFd>,
     first_task: Option<FirstTask>,
@@ -66,6 +69,7 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
         engine,
         memory: Arc::new(Memory::new(recorder)),
         passed_on: HashSet::new(),
+        precedents: Precedents::default(),
         root: None,
         first_task: None,
         watcher: None,
@@ -75,6 +79,7 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
     if plugin.send(&Started::Ready, Instant::now()).is_err() {
         return;
     }
+    inspector.engine.prepare();
     loop {
         let watch_from = inspector.watcher.as_ref().and_then(Watcher::due);
         match plugin.receive_with(watch_from.unwrap_or(Instant::now() + BETWEEN_ALLOWANCES)) {
@@ -115,6 +120,10 @@ impl Inspector {
         let Ok(question) = task.receive::<Question>(Instant::now() + FOR_QUESTION) else {
             return;
         };
+        if let Some(verdict) = self.precedents.verdict_for(&question) {
+            let _ = task.send(&Answer::Verdict(verdict), question.deadline.instant());
+            return;
+        }
         let (mut top, mut stderr, mut stdout, mut pmi_socket) = (None, None, None, None);
         for (kind, descriptor) in kinds.iter().zip(descriptors) {
             match kind {
@@ -137,7 +146,7 @@ impl Inspector {
             let task = FirstTask {
                 pid: question.pid,
                 command: Text::words(question.command.clone()),
-                environment: Environment::new(Text::words(question.environment.clone())),
+                environment: Environment::new(question.environment.list()),
                 observation: question.observation.clone(),
                 view: view.clone(),
                 output: Arc::new(Output::new(stderr, stdout)),
@@ -146,7 +155,8 @@ impl Inspector {
             self.watcher = Watcher::prepare(&self.engine, &self.memory, &task, pmi_socket);
             self.first_task = Some(task);
         }
-        let mut answer = verdict::answer(&mut self.engine, Moment::TaskStart, question, view);
+        let mut answer =
+            verdict::answer(&mut self.engine, Moment::TaskStart, question.clone(), view);
         // A task that has stopped waiting passes nothing on, so the next must not find it done.
         if deadline.time_left().is_zero() {
             return;
@@ -156,6 +166,9 @@ impl Inspector {
             self.remember(verdict, is_first);
         }
         let _ = task.send(&answer, deadline.instant());
+        if let Answer::Verdict(verdict) = answer {
+            self.precedents.add(question, verdict);
+        }
         if self.engine.step.id == StepId::Batch {
             outcome::prepare();
         }

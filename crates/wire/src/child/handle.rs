@@ -80,10 +80,14 @@ impl Child {
     /// For a child that has said all that it had to.
     pub(super) fn dismiss(&self) {
         // A shield that is killed first would leave its own child to init.
-        if self.lineage == Lineage::Shielded && self.status_by(Instant::now() + TO_END).is_some() {
-            return;
+        let patience = if self.lineage == Lineage::Shielded {
+            TO_END
+        } else {
+            Duration::ZERO
+        };
+        if self.status_by(Instant::now() + patience).is_none() {
+            self.dispose();
         }
-        self.dispose();
     }
 
     /// Kills it, and reaps it unless it is stuck in the kernel. Root then takes it out of the job's

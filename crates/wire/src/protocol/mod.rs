@@ -52,12 +52,15 @@ impl From<Errno> for Error {
 }
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, Error> {
-    let body = serde_json::to_vec(message).map_err(io::Error::from)?;
-    if body.len() > LARGEST_MESSAGE {
+    const USUAL_BYTES: usize = 16 << 10;
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    bytes.resize(HEADER_BYTES, 0);
+    serde_json::to_writer(&mut bytes, message).map_err(io::Error::from)?;
+    let length = bytes.len() - HEADER_BYTES;
+    if length > LARGEST_MESSAGE {
         return Err(Error::TooLarge);
     }
-    let mut bytes = format!("{VERSION}{:0LENGTH_DIGITS$}", body.len()).into_bytes();
-    bytes.extend(body);
+    bytes[..HEADER_BYTES].copy_from_slice(format!("{VERSION}{length:0LENGTH_DIGITS$}").as_bytes());
     Ok(bytes)
 }
 
