@@ -12,6 +12,7 @@ use std::{
 
 use wire::{
     message::{StartStep, Started},
+    observation,
     option::Mode,
     state::JobFolder,
     step::Step,
@@ -30,6 +31,7 @@ pub struct Running {
     pub step: &'static Step,
     pub site: Site,
     pub helper: Helper,
+    pub devices: Vec<String>,
     /// The mounts that the inspector sees.
     pub mount_namespace: Option<PathBuf>,
 }
@@ -79,6 +81,7 @@ pub fn start(spank: &Spank) {
                 site,
                 helper,
                 mount_namespace: mount_namespace(),
+                devices: observation::device_paths(),
             });
         }
         Err(failure) => log::trouble(step, &format!("not checked: {}", site.blame(&failure))),

@@ -32,11 +32,9 @@ use crate::{
 
 pub fn check(spank: &Spank) {
     let Some(running) = RUNNING.get() else { return };
-    let ((question, verdict), signals) = signals::while_waiting(|| {
-        let mut question = question(spank, running);
-        let verdict = obtain_verdict(running, &mut question);
-        (question, verdict)
-    });
+    let environment = spank.environment();
+    let (verdict, signals) =
+        signals::while_waiting(|| obtain_verdict(spank, running, &environment));
     if !signals.is_empty() {
         let request = ToInspector::Redeliver {
             pid: process::id() as i32,
@@ -48,7 +46,7 @@ pub fn check(spank: &Spank) {
         Ok(verdict) => verdict,
         Err(cause) => return report_trouble(running, &format!("not checked: {cause}")),
     };
-    if let Err(name) = apply(spank, &verdict, &question.environment) {
+    if let Err(name) = apply(spank, &verdict, &environment) {
         return report_trouble(
             running,
             &format!("not repaired: Slurm refused a change to {name}"),
@@ -75,24 +73,28 @@ pub fn check(spank: &Spank) {
     }
 }
 
-fn question(spank: &Spank, running: &Running) -> Question {
-    let environment = spank.environment();
-    Question {
-        local_task: spank.number(Number::LocalTask).unwrap_or(0),
+fn obtain_verdict(
+    spank: &Spank,
+    running: &Running,
+    environment: &Entries,
+) -> Result<Verdict, String> {
+    let limit = running.site.timeout();
+    let local_task = spank.number(Number::LocalTask).unwrap_or(0);
+    let mut question = Question {
+        local_task,
+        has_compared_mounts: local_task == 0,
         pid: process::id(),
         command: Text::list(spank.command()),
-        observation: Observation::make(&environment.list()),
-        environment,
+        observation: Observation::of_devices(&running.devices, &environment.list()),
         trial: None,
-        deadline: Deadline::after(running.site.timeout()),
-    }
-}
-
-fn obtain_verdict(running: &Running, question: &mut Question) -> Result<Verdict, String> {
-    let limit = running.site.timeout();
+        deadline: Deadline::after(limit),
+    };
     loop {
-        match ask(running, question) {
+        match ask(running, &question, environment) {
             Ok(Answer::Verdict(verdict)) => return Ok(verdict),
+            Ok(Answer::CompareMounts) if !question.has_compared_mounts => {
+                question.has_compared_mounts = true
+            }
             Ok(Answer::TryCuda(environment)) if question.trial.is_none() => {
                 question.trial = Some(cuda::list_devices(
                     &running.site.checker,
@@ -101,8 +103,8 @@ fn obtain_verdict(running: &Running, question: &mut Question) -> Result<Verdict,
                 ));
                 question.deadline = Deadline::after(limit);
             }
-            Ok(Answer::TryCuda(_)) => {
-                return Err("the inspector asked for a second trial".to_owned());
+            Ok(Answer::TryCuda(_) | Answer::CompareMounts) => {
+                return Err("the inspector asked for the same thing twice".to_owned());
             }
             Ok(Answer::Unchecked(cause)) => return Err(cause),
             Err(protocol::Error::TimedOut) => {
@@ -117,16 +119,31 @@ fn obtain_verdict(running: &Running, question: &mut Question) -> Result<Verdict,
     }
 }
 
-fn ask(running: &Running, question: &Question) -> Result<Answer, protocol::Error> {
+fn ask(
+    running: &Running,
+    question: &Question,
+    environment: &Entries,
+) -> Result<Answer, protocol::Error> {
     let deadline = question.deadline.instant();
     let (ours, theirs) = Stream::pair()?;
-    let bytes = protocol::encode(question)?;
-    let mut unsent = bytes.as_slice();
+    let opening = [
+        protocol::encode(question)?,
+        protocol::header(&environment.0)?,
+    ]
+    .concat();
+    let mut unsent = [opening.as_slice(), &environment.0];
+    let mut send_by = |deadline| {
+        unsent
+            .iter_mut()
+            .try_for_each(|bytes| ours.send_bytes(bytes, deadline))
+    };
     // As much as fits goes first, so that the inspector does not wait for a task that has no core.
-    let _ = ours.send_bytes(&mut unsent, Instant::now());
+    let _ = send_by(Instant::now());
 
     let (kinds, attached): (Vec<Attachment>, Vec<OwnedFd>) =
-        attachments(running, question)?.into_iter().unzip();
+        attachments(running, question, environment)?
+            .into_iter()
+            .unzip();
     let mut descriptors = vec![theirs.as_fd()];
     descriptors.extend(attached.iter().map(AsFd::as_fd));
     running
@@ -135,13 +152,17 @@ fn ask(running: &Running, question: &Question) -> Result<Answer, protocol::Error
         .send_with(&ToInspector::Ask(kinds), &descriptors, deadline)?;
     drop(theirs);
 
-    ours.send_bytes(&mut unsent, deadline)?;
+    send_by(deadline)?;
     ours.receive(deadline)
 }
 
-fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attachment, OwnedFd)>> {
+fn attachments(
+    running: &Running,
+    question: &Question,
+    environment: &Entries,
+) -> io::Result<Vec<(Attachment, OwnedFd)>> {
     let mut attachments = Vec::new();
-    if stepd::mount_namespace() != running.mount_namespace {
+    if question.has_compared_mounts && stepd::mount_namespace() != running.mount_namespace {
         let root = File::options()
             .read(true)
             .custom_flags(libc::O_PATH)
@@ -162,7 +183,7 @@ fn attachments(running: &Running, question: &Question) -> io::Result<Vec<(Attach
         ));
     }
     if question.observation.has_terminal
-        && let Some(socket) = pmi::socket_in(&question.environment.list())
+        && let Some(socket) = pmi::socket_in(&environment.list())
     {
         attachments.push((Attachment::PmiSocket, socket));
     }

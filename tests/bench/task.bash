@@ -5,8 +5,9 @@ samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" time-steps)
 start=$(median true)
 judge "a whole healthy step, beyond no plugin" "$(median narrow-added) / $start" starts 2 \
   "median of 1000 pairs: $(median narrow-added) us on $(median narrow-without) us; a start $start us"
-judge "each further task" "$(median check) / $start" starts 0.25 "median of 210: $(median check) us"
-state "the same with 10 times the input" "$(median large-check) / $start" starts "median of 210: $(median large-check) us"
+empty=$(median empty-check)
+judge "each further task" "($(median check) - $empty) / $start" starts 0.25 "medians of 210: $(median check) us, and $empty us with no plugin"
+state "the same with 10 times the input" "($(median large-check) - $empty) / $start" starts "median of 210: $(median large-check) us"
 judge "to the last exec of 128 tasks / with no plugin" "1 + $(median wide-added) / $(median wide-without)" times 1.1 \
   "median of 60 pairs: $(median wide-added) us on $(median wide-without) us"
 

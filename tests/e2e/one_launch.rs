@@ -33,6 +33,25 @@ fn the_mask_is_the_one_that_env_leaves() {
 }
 
 #[test]
+fn a_task_gets_an_earlier_ones_verdict_only_if_they_differ_in_rank_alone() {
+    let cluster = start!(Site::new().keeping_masks());
+    let show = "printenv CUDA_VISIBLE_DEVICES";
+    let programs =
+        format!("printf '0-2,4 {show}\\n3 env CUDA_VISIBLE_DEVICES=7 {show}\\n' >programs");
+    cluster
+        .job(&format!(
+            "CUDA_VISIBLE_DEVICES=3 srun -n5 --gres=gpu:1 {show}"
+        ))
+        .printed(&["0"; 5])
+        .told(&["fixed[mask-mismatch]"]);
+    cluster
+        .job(&format!(
+            "{programs}; CUDA_VISIBLE_DEVICES=3 srun -n5 --gres=gpu:1 --multi-prog programs"
+        ))
+        .printed(&["0", "0", "0", "7", "0"]);
+}
+
+#[test]
 fn a_mask_that_we_wrote_is_not_taken_for_the_users_choice() {
     let cluster = start!(Site::new().keeping_masks());
     let outer = "CUDA_VISIBLE_DEVICES=3 srun --gres=gpu:1 -n1";

@@ -37,6 +37,7 @@ pub struct CheckCommand {
     pub step: Step,
     pub moment: Moment,
     pub question: Question,
+    pub environment: Vec<Text>,
 }
 
 /// That child. A crash or a hang here is harmless to the command.
@@ -47,6 +48,7 @@ pub fn part(ask_nvml: AskNvml) -> io::Result<()> {
             step,
             moment,
             question,
+            environment,
         },
     ) = Stream::to_parent().map_err(io::Error::other)?;
     let policy = match host::config::policy_for(&step) {
@@ -57,31 +59,39 @@ pub fn part(ask_nvml: AskNvml) -> io::Result<()> {
         }
     };
     let mut engine = Engine::new(step, policy, NodeFacts::default(), ask_nvml);
-    parent.answer(&answer(&mut engine, moment, question, View::default()));
+    let environment = Environment::new(Text::words(environment));
+    parent.answer(&answer(
+        &mut engine,
+        moment,
+        question,
+        &environment,
+        View::default(),
+    ));
     Ok(())
 }
 
 /// The view of the task that asks. `top` leads to its root, if that is not ours.
-pub fn view_for(question: &Question, top: Option<PathBuf>) -> View {
+pub fn view_for(question: &Question, environment: &Environment, top: Option<PathBuf>) -> View {
     // In a folder that has been removed, no relative path leads anywhere.
     let folder = question
         .observation
         .working_folder
         .clone()
         .map_or("/dev/null".into(), |folder| folder.0.into());
-    let has_ticket = question
-        .environment
-        .list()
-        .iter()
-        .any(|entry| entry.as_encoded_bytes().starts_with(b"KRB5CCNAME="));
+    let has_ticket = environment.get("KRB5CCNAME").is_some();
     View::new(top, folder).with_other_credentials(has_ticket)
 }
 
-pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: View) -> Answer {
+pub fn answer(
+    engine: &mut Engine,
+    moment: Moment,
+    question: Question,
+    environment: &Environment,
+    view: View,
+) -> Answer {
     if engine.policy.mode == Mode::Off {
         return Answer::Verdict(Verdict::default());
     }
-    let environment = Environment::new(question.environment.list());
     let step = &engine.step;
     let first_on_node = question.local_task == 0;
     // After the plugin's check, a TaskProlog can only have changed the mask.
@@ -92,14 +102,14 @@ pub fn answer(engine: &mut Engine, moment: Moment, question: Question, view: Vie
     let summarises = engine.policy.reports()
         && first_on_node
         && !is_second_look
-        && answers_the_option(step, &environment);
+        && answers_the_option(step, environment);
     let is_deep = engine.policy.option.deep;
 
     let mut outcome = engine.judge(&Subject {
         moment,
         command: &Text::words(question.command),
         process: None,
-        environment: &environment,
+        environment,
         observation: &question.observation,
         view,
         first_on_node,

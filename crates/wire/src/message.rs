@@ -34,7 +34,7 @@ pub enum Started {
 /// From a task, or from slurmstepd, to the inspector.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToInspector {
-    /// A stream comes along, which holds a [`Question`] and takes its [`Answer`]. After it come
+    /// A stream comes along, which holds a [`Question`] and its [`Entries`], and takes the [`Answer`]. After it come
     /// descriptors of these kinds.
     Ask(Vec<Attachment>),
     /// These signals were sent to the task while it waited, and were meant for its program.
@@ -70,8 +70,9 @@ pub struct Question {
     pub local_task: u32,
     pub pid: u32,
     pub command: Vec<Text>,
-    pub environment: Entries,
     pub observation: Observation,
+    /// The task has compared its mounts with the inspector's, which one of a step's tasks must.
+    pub has_compared_mounts: bool,
     /// What came of the trial that an earlier answer asked for.
     pub trial: Option<Listing>,
     pub deadline: Deadline,
@@ -80,6 +81,8 @@ pub struct Question {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Answer {
     Verdict(Verdict),
+    /// No task has done that yet. Do it, and ask again.
+    CompareMounts,
     /// Under `deep`: call the driver with this environment, and ask again.
     TryCuda(Vec<Text>),
     Unchecked(String),
@@ -240,9 +243,9 @@ mod tests {
 }
 
 /// An environment's `NAME=value` entries, each before a NUL. Every task sends its own, and one
-/// piece of memory costs it far less than one for each.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Entries(Text);
+/// piece of memory that is sent as it is costs it far less than a list in JSON.
+#[derive(Clone, Debug)]
+pub struct Entries(pub Vec<u8>);
 
 impl Entries {
     pub fn new(entries: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -252,11 +255,11 @@ impl Entries {
             all.push(entry);
             all.push("\0");
         }
-        Self(Text(all))
+        Self(all.into_vec())
     }
 
     pub fn list(&self) -> Vec<&OsStr> {
-        let bytes = self.0.0.as_bytes();
+        let bytes = &self.0;
         let mut start = 0;
         let entry_before =
             |end| OsStr::from_bytes(&bytes[std::mem::replace(&mut start, end + 1)..end]);

@@ -2,9 +2,13 @@
 //! neither its terminal nor its descriptors.
 //!
 //! Nothing here opens a device, or looks at a file system other than /dev and /proc.
-#![forbid(unsafe_code)]
 
-use std::{env, ffi::OsStr, fs, io, os::unix::fs::MetadataExt};
+use std::{
+    env,
+    ffi::OsStr,
+    fs, io,
+    os::{fd::BorrowedFd, unix::fs::MetadataExt},
+};
 
 use nix::{
     errno::Errno,
@@ -18,6 +22,9 @@ use crate::{
     pmi::{self, Connection},
 };
 
+/// `io::stdin` would give each task a buffer.
+// SAFETY: Slurm and Rust's runtime both see to it that it is open.
+const STDIN: BorrowedFd = unsafe { BorrowedFd::borrow_raw(0) };
 const CAPABILITIES: &str = "/dev/nvidia-caps";
 
 /// What `access(R_OK|W_OK)` says of a device file. It asks the cgroup, and never enters the driver.
@@ -49,16 +56,33 @@ pub struct Observation {
 impl Observation {
     /// `environment` holds the `NAME=value` entries of the program that this process will become.
     pub fn make(environment: &[impl AsRef<OsStr>]) -> Self {
+        Self::of_devices(&device_paths(), environment)
+    }
+
+    /// The same from `device_paths`, which a step's tasks need not each list again.
+    pub fn of_devices(paths: &[String], environment: &[impl AsRef<OsStr>]) -> Self {
         Self {
-            devices: probe_devices(),
+            devices: probe_all(paths),
             working_folder: env::current_dir().ok().map(|folder| Text(folder.into())),
-            has_terminal: tcgetsid(io::stdin()).is_ok() || tcgetsid(io::stderr()).is_ok(),
+            has_terminal: tcgetsid(io::stderr()).is_ok() || tcgetsid(STDIN).is_ok(),
             connection: pmi::connection_in(environment),
         }
     }
 }
 
 pub fn probe_devices() -> Vec<(String, Access)> {
+    probe_all(&device_paths())
+}
+
+fn probe_all(paths: &[String]) -> Vec<(String, Access)> {
+    let probed = paths.iter().map(|path| (path.clone(), probe(path)));
+    probed
+        .filter(|(_, access)| *access != Access::Missing)
+        .collect()
+}
+
+/// The GPU drivers' device files.
+pub fn device_paths() -> Vec<String> {
     let mut devices = Vec::new();
     let mut folders = vec!["/dev"];
     while let Some(folder) = folders.pop() {
@@ -71,8 +95,7 @@ pub fn probe_devices() -> Vec<(String, Access)> {
             if path == CAPABILITIES {
                 folders.push(CAPABILITIES);
             } else {
-                let access = probe(&path);
-                devices.push((path, access));
+                devices.push(path);
             }
         }
     }

@@ -27,13 +27,12 @@ pub enum Connection {
 }
 
 fn value_in(environment: &[impl AsRef<OsStr>]) -> Option<&str> {
-    environment.iter().find_map(|entry| {
-        entry
-            .as_ref()
-            .to_str()?
-            .strip_prefix(VARIABLE)?
-            .strip_prefix('=')
-    })
+    let mut entries = environment
+        .iter()
+        .map(|entry| entry.as_ref().as_encoded_bytes());
+    let value =
+        entries.find_map(|entry| entry.strip_prefix(VARIABLE.as_bytes())?.strip_prefix(b"="))?;
+    str::from_utf8(value).ok()
 }
 
 /// `None` if the variable is not among these `NAME=value` entries.

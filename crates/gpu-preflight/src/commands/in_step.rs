@@ -12,7 +12,7 @@ use wire::{
     arguments::DEFAULT_TIMEOUT,
     child::{Lineage, OWN_BINARY, Program},
     cuda,
-    message::{Answer, Deadline, Entries, Question, Text, ToRecorder, Verdict},
+    message::{Answer, Deadline, Question, Text, ToRecorder, Verdict},
     observation::Observation,
     protocol,
     state::JobFolder,
@@ -34,8 +34,8 @@ pub fn ask(
         local_task: environment.number("SLURM_LOCALID").unwrap_or(0),
         pid: process::id(),
         command: Text::list(command.to_vec()),
-        environment: Entries::new(environment.entries()),
         observation: Observation::make(environment.entries()),
+        has_compared_mounts: true,
         trial: None,
         deadline: Deadline::after(DEFAULT_TIMEOUT),
     };
@@ -43,6 +43,7 @@ pub fn ask(
         step: step.clone(),
         moment,
         question,
+        environment: Text::list(environment.entries().to_vec()),
     };
     let part = Program::part(OWN_BINARY, "check").lineage(Lineage::Shielded);
     loop {
@@ -52,6 +53,7 @@ pub fn ask(
         match answer.map_err(|failure| format!("the check {failure}"))? {
             Answer::Verdict(verdict) => return Ok(verdict),
             Answer::Unchecked(cause) => return Err(cause),
+            Answer::CompareMounts => return Err("the check gave an invalid reply".to_owned()),
             Answer::TryCuda(environment) => {
                 request.question.trial = Some(cuda::list_devices(
                     Path::new(OWN_BINARY),

@@ -24,8 +24,8 @@ use preflight_core::{
 };
 use wire::{
     message::{
-        Answer, Attachment, Explaining, Notice, Question, StartStep, Started, Text, ToInspector,
-        Verdict,
+        Answer, Attachment, Entries, Explaining, Notice, Question, StartStep, Started, Text,
+        ToInspector, Verdict,
     },
     protocol::{self, Packets, Stream},
     step::StepId,
@@ -54,6 +54,8 @@ struct Inspector {
     precedents: Precedents,
     /// The tasks' `/`, if it is not ours. It stays open for the reads that go through it.
     root: Option<OwnedFd>,
+    /// A task has said whether it is. They all enter the same namespace.
+    knows_root: bool,
     first_task: Option<FirstTask>,
     watcher: Option<Watcher>,
     exit: Exit,
@@ -71,6 +73,7 @@ pub fn run(request: StartStep, policy: Policy, plugin: &Packets, recorder: Packe
         passed_on: HashSet::new(),
         precedents: Precedents::default(),
         root: None,
+        knows_root: false,
         first_task: None,
         watcher: None,
         exit: Exit::Success,
@@ -117,36 +120,44 @@ impl Inspector {
         let Some(task) = descriptors.next().map(Stream::from) else {
             return;
         };
-        let Ok(question) = task.receive::<Question>(Instant::now() + FOR_QUESTION) else {
+        let end = Instant::now() + FOR_QUESTION;
+        let Ok(question) = task.receive::<Question>(end) else {
             return;
         };
-        if let Some(verdict) = self.precedents.verdict_for(&question) {
+        let Ok(entries) = task.receive_bytes(end).map(Entries) else {
+            return;
+        };
+        if let Some(verdict) = self.precedents.verdict_for(&question, &entries) {
             let _ = task.send(&Answer::Verdict(verdict), question.deadline.instant());
             return;
         }
-        let (mut top, mut stderr, mut stdout, mut pmi_socket) = (None, None, None, None);
+        self.knows_root |= question.has_compared_mounts;
+        if !self.knows_root {
+            let _ = task.send(&Answer::CompareMounts, question.deadline.instant());
+            return;
+        }
+        let (mut stderr, mut stdout, mut pmi_socket) = (None, None, None);
         for (kind, descriptor) in kinds.iter().zip(descriptors) {
             match kind {
-                // A step's tasks all enter the same namespace.
-                Attachment::Root => {
-                    top = Some(format!(
-                        "/proc/self/fd/{}",
-                        self.root.get_or_insert(descriptor).as_raw_fd()
-                    ))
-                }
+                Attachment::Root => self.root = self.root.take().or(Some(descriptor)),
                 Attachment::Stderr => stderr = Some(File::from(descriptor)),
                 Attachment::Stdout => stdout = Some(File::from(descriptor)),
                 Attachment::PmiSocket => pmi_socket = Some(descriptor),
             }
         }
         let deadline = question.deadline;
-        let view = verdict::view_for(&question, top.map(Into::into));
+        let environment = Environment::new(entries.list());
+        let top = self
+            .root
+            .as_ref()
+            .map(|root| format!("/proc/self/fd/{}", root.as_raw_fd()));
+        let view = verdict::view_for(&question, &environment, top.map(Into::into));
         let is_first = stderr.is_some();
         if let Some(stderr) = stderr.filter(|_| self.first_task.is_none()) {
             let task = FirstTask {
                 pid: question.pid,
                 command: Text::words(question.command.clone()),
-                environment: Environment::new(question.environment.list()),
+                environment: environment.clone(),
                 observation: question.observation.clone(),
                 view: view.clone(),
                 output: Arc::new(Output::new(stderr, stdout)),
@@ -155,8 +166,13 @@ impl Inspector {
             self.watcher = Watcher::prepare(&self.engine, &self.memory, &task, pmi_socket);
             self.first_task = Some(task);
         }
-        let mut answer =
-            verdict::answer(&mut self.engine, Moment::TaskStart, question.clone(), view);
+        let mut answer = verdict::answer(
+            &mut self.engine,
+            Moment::TaskStart,
+            question.clone(),
+            &environment,
+            view,
+        );
         // A task that has stopped waiting passes nothing on, so the next must not find it done.
         if deadline.time_left().is_zero() {
             return;
@@ -167,7 +183,7 @@ impl Inspector {
         }
         let _ = task.send(&answer, deadline.instant());
         if let Answer::Verdict(verdict) = answer {
-            self.precedents.add(question, verdict);
+            self.precedents.add(question, entries, verdict);
         }
         if self.engine.step.id == StepId::Batch {
             outcome::prepare();

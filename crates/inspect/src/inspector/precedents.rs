@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 
-use wire::message::{Question, Verdict};
+use wire::message::{Entries, Question, Verdict};
 
 /// The checks ask whether these are set, and never for their values.
 const OF_RANK: [&str; 6] = [
@@ -17,14 +17,14 @@ const OF_RANK: [&str; 6] = [
 const MOST_KINDS: usize = 16;
 
 #[derive(Default)]
-pub struct Precedents(Vec<(Question, Verdict)>);
+pub struct Precedents(Vec<(Question, Entries, Verdict)>);
 
 /// A node's first task looks into more than the others, and each makes its own trial of CUDA.
 fn is_ordinary(question: &Question) -> bool {
     question.local_task > 0 && question.trial.is_none()
 }
 
-fn are_alike(one: &Question, other: &Question) -> bool {
+fn are_alike(one: &Entries, other: &Entries) -> bool {
     let is_alike = |(one, other): (&&OsStr, &&OsStr)| {
         let starts_both = |name: &&str| {
             [one, other]
@@ -33,20 +33,19 @@ fn are_alike(one: &Question, other: &Question) -> bool {
         };
         one == other || OF_RANK.iter().any(starts_both)
     };
-    if one.observation != other.observation || one.command != other.command {
-        return false;
-    }
-    let (ones, others) = (one.environment.list(), other.environment.list());
+    let (ones, others) = (one.list(), other.list());
     ones.len() == others.len() && ones.iter().zip(&others).all(is_alike)
 }
 
 impl Precedents {
     /// It has nothing to say or record, since the earlier task has done that.
-    pub fn verdict_for(&self, question: &Question) -> Option<Verdict> {
-        let (_, verdict) = self
-            .0
-            .iter()
-            .find(|(earlier, _)| is_ordinary(question) && are_alike(earlier, question))?;
+    pub fn verdict_for(&self, question: &Question, entries: &Entries) -> Option<Verdict> {
+        let (.., verdict) = self.0.iter().find(|(earlier, its_entries, _)| {
+            is_ordinary(question)
+                && earlier.observation == question.observation
+                && earlier.command == question.command
+                && are_alike(its_entries, entries)
+        })?;
         Some(Verdict {
             edits: verdict.edits.clone(),
             stop: verdict.stop,
@@ -54,9 +53,9 @@ impl Precedents {
         })
     }
 
-    pub fn add(&mut self, question: Question, verdict: Verdict) {
+    pub fn add(&mut self, question: Question, entries: Entries, verdict: Verdict) {
         if is_ordinary(&question) && self.0.len() < MOST_KINDS {
-            self.0.push((question, verdict));
+            self.0.push((question, entries, verdict));
         }
     }
 }

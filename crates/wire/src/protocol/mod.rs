@@ -1,4 +1,4 @@
-//! The one protocol between the parts: JSON after a header, over a Unix socket.
+//! The one protocol between the parts: JSON, or a task's environment, after a header, over a Unix socket.
 //!
 //! The header holds the protocol's version and the message's length. A message of another version
 //! is refused whole, so parts of different releases skip the check. No call waits past a deadline,
@@ -52,16 +52,16 @@ impl From<Errno> for Error {
 }
 
 pub fn encode(message: &impl Serialize) -> Result<Vec<u8>, Error> {
-    const USUAL_BYTES: usize = 16 << 10;
-    let mut bytes = Vec::with_capacity(USUAL_BYTES);
-    bytes.resize(HEADER_BYTES, 0);
-    serde_json::to_writer(&mut bytes, message).map_err(io::Error::from)?;
-    let length = bytes.len() - HEADER_BYTES;
-    if length > LARGEST_MESSAGE {
+    let body = serde_json::to_vec(message).map_err(io::Error::from)?;
+    Ok([header(&body)?, body].concat())
+}
+
+/// What goes before `body`.
+pub fn header(body: &[u8]) -> Result<Vec<u8>, Error> {
+    if body.len() > LARGEST_MESSAGE {
         return Err(Error::TooLarge);
     }
-    bytes[..HEADER_BYTES].copy_from_slice(format!("{VERSION}{length:0LENGTH_DIGITS$}").as_bytes());
-    Ok(bytes)
+    Ok(format!("{VERSION}{:0LENGTH_DIGITS$}", body.len()).into_bytes())
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {

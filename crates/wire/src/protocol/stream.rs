@@ -17,7 +17,7 @@ use nix::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Error, HEADER_BYTES, body_length, decode, encode, when_ready};
+use super::{Error, HEADER_BYTES, body_length, encode, when_ready};
 
 /// How long a part waits for whoever started it, who has a deadline of its own.
 const FOR_PARENT: Duration = Duration::from_secs(20);
@@ -63,11 +63,16 @@ impl Stream {
     }
 
     pub fn receive<T: DeserializeOwned>(&self, deadline: Instant) -> Result<T, Error> {
-        let mut bytes = vec![0; HEADER_BYTES];
-        self.fill(&mut bytes, deadline)?;
-        bytes.resize(HEADER_BYTES + body_length(&bytes)?, 0);
-        self.fill(&mut bytes[HEADER_BYTES..], deadline)?;
-        decode(&bytes)
+        serde_json::from_slice(&self.receive_bytes(deadline)?).map_err(|_| Error::Damaged)
+    }
+
+    /// The next message's body.
+    pub fn receive_bytes(&self, deadline: Instant) -> Result<Vec<u8>, Error> {
+        let mut header = [0; HEADER_BYTES];
+        self.fill(&mut header, deadline)?;
+        let mut body = vec![0; body_length(&header)?];
+        self.fill(&mut body, deadline)?;
+        Ok(body)
     }
 
     fn fill(&self, mut buffer: &mut [u8], deadline: Instant) -> Result<(), Error> {
