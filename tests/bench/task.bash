@@ -4,7 +4,7 @@
 samples=$("$here/../cluster/cluster" "$stage" --site "$here/task" time-steps)
 start=$(median true)
 judge "a whole healthy step, beyond no plugin" "$(median narrow-added) / $start" starts 2 \
-  "median of 1000 pairs: $(median narrow-added) us on $(median narrow-without) us; a start $start us"
+  "median of 1500 pairs: $(median narrow-added) us on $(median narrow-without) us; a start $start us"
 empty=$(median empty-check)
 judge "each further task" "($(median check) - $empty) / $start" starts 0.25 "medians of 210: $(median check) us, and $empty us with no plugin"
 state "the same with 10 times the input" "($(median large-check) - $empty) / $start" starts "median of 210: $(median large-check) us"

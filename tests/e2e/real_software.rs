@@ -413,8 +413,8 @@ fn a_real_framework_that_crashes_at_once_is_told_its_cause_every_time() {
             "tensorflow",
             tensorflow,
             "--gres=gpu:1",
-            "",
-            "error[library-missing]",
+            "CUDA_VISIBLE_DEVICES=3",
+            "error[mask-mismatch]",
         ),
         (
             "550",
