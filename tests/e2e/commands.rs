@@ -79,7 +79,7 @@ fn check_in_sallocs_shell_on_the_login_node_blames_nothing() {
     cluster
         .user("gpu-preflight check --deep")
         .succeeded()
-        .says("ok on head");
+        .says("unknown on head");
     cluster.inject("* fabric-manager 2");
     assert_eq!(
         cluster

@@ -102,7 +102,13 @@ fn a_job_or_step_that_got_no_gpu() {
         "",
         &format!("{NEEDS_GPU} || python3 /opt/train.py 0"),
     );
+    assert_cured(
+        &cluster,
+        "",
+        &format!("srun {NEEDS_GPU} || srun python3 /opt/train.py 0"),
+    );
     for script in [
+        format!("srun {NEEDS_GPU}; echo done"),
         format!("{NEEDS_GPU}\ncp model.pt results"),
         format!("exec >log 2>&1\n{NEEDS_GPU}"),
     ] {

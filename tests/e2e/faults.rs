@@ -48,6 +48,10 @@ fn a_broken_checker_leaves_the_job_unchanged_and_one_line() {
             ),
             ("exec cat /dev/zero >&0", "gave an invalid reply"),
             ("exit 0", "gave no reply"),
+            (
+                r#"printf "gpu-preflight/9 00000007\"Ready\"" >&0; sleep 600"#,
+                "not in the protocol of this release",
+            ),
             (r#"printf "gpu-preflight/2 00000099\"Rea" >&0"#, "gave"),
         ] {
             cluster.admin(&format!(

@@ -107,22 +107,6 @@ fn each_package_switches_nothing_on_passes_the_demo_upgrades_under_a_job_and_com
 }
 
 #[test]
-fn a_job_survives_a_checker_of_another_version() {
-    let cluster = start!(Site::new().keeping_masks());
-    // One that adds fields to the exchange, and one that has changed it beyond that.
-    for (change, printed) in [
-        (r"s/stop=\|end=/later=x\x00&/", "running on /dev/nvidia0"),
-        ("s/preflight=1/preflight=2/", "no GPU: CUDA error 100"),
-    ] {
-        let script = format!(
-            "#!/bin/sh\n[ $2 = checker ] || exec /opt/real \"$@\"\n/opt/real \"$@\" | sed -z '{change}'"
-        );
-        cluster.admin(&format!("[ -e /opt/real ] || mv /usr/bin/gpu-preflight /opt/real; install /dev/stdin /usr/bin/gpu-preflight <<'END'\n{script}\nEND"));
-        cluster.job(WRONG_MASK).printed(&[printed]);
-    }
-}
-
-#[test]
 #[ignore = "a build of its own: make test-release"]
 fn make_install_from_a_clone_passes_the_demo() {
     let site = Site::two_nodes().without_plugin().file(

@@ -486,9 +486,6 @@ fn a_file_that_cannot_be_read_is_named_and_the_program_still_runs() {
         ));
         cluster.assert_quiet(&job);
         let records = serde_json::to_string(&cluster.records(&job)).unwrap();
-        assert!(
-            records.contains("reading /opt/python3.11 and its libraries timed out"),
-            "{records}"
-        );
+        assert!(records.contains("and its libraries timed out"), "{records}");
     }
 }

@@ -16,8 +16,8 @@ fn main() -> ExitCode {
     let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     let words: Vec<_> = env::args_os().skip(1).collect();
     // The parts are no commands for people, and every step's start pays for what comes before them.
-    match words.as_slice() {
+    ExitCode::from(match words.as_slice() {
         [part, name, rest @ ..] if part == "part" => commands::exit_code(parts::run(name, rest)),
         _ => commands::exit_code(commands::run()),
-    }
+    })
 }

@@ -7,6 +7,7 @@ use std::{
     io,
 };
 
+use host::deadline;
 use inspect::{engine::AskNvml, inspector, selector, verdict};
 use root::{
     nvml::{self, Order},
@@ -21,7 +22,9 @@ pub fn run(name: &OsStr, arguments: &[OsString]) -> Status {
     let outcome = match (name.to_str(), arguments) {
         (Some("step"), []) => step(),
         (Some("selector"), []) => selector::part(),
-        (Some("check"), []) => verdict::part(ask_nvml_directly()),
+        (Some("check"), []) => deadline::with_reads_on_main_thread(|| {
+            i32::from(verdict::part(ask_nvml_directly()).is_err())
+        }),
         (Some("cuda"), []) => root::cuda::part(),
         (Some("nvml"), []) => nvml::part::run(),
         (Some("prolog"), []) => root::prolog::part(),

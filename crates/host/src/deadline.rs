@@ -6,6 +6,8 @@
 use std::{
     cell::Cell,
     io,
+    panic::{self, AssertUnwindSafe},
+    process,
     sync::{
         atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc::{self, RecvTimeoutError, Sender},
@@ -55,6 +57,33 @@ pub fn until<T: Clone + Send + 'static>(
     read: impl FnOnce() -> Result<T, String> + Clone + Send + 'static,
 ) -> Result<T, String> {
     within(end.saturating_duration_since(Instant::now()), what, read)
+}
+
+/// Runs `work` on a new thread and exits with its status, while the main thread makes its reads.
+///
+/// This is for a process inside a job. If another thread got stuck, cgroup v2 would keep the dead
+/// main thread in the job whatever root did, and Slurm would drain the node.
+pub fn with_reads_on_main_thread(work: impl FnOnce() -> i32 + Send) -> ! {
+    const PANICKED: i32 = 101;
+    const STACK_BYTES: usize = 8 << 20;
+    let (worker, reads): (Worker, _) = mpsc::channel();
+    thread::scope(|scope| {
+        let started = thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || {
+                IDLE.set(Some(worker));
+                process::exit(panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or(PANICKED))
+            });
+        if let Err(error) = started {
+            eprintln!("gpu-preflight: no thread could be started: {error}");
+            process::exit(2);
+        }
+        give_up_descriptors();
+        for read in reads {
+            let _ = panic::catch_unwind(AssertUnwindSafe(read));
+        }
+    });
+    unreachable!("the other thread ends the process")
 }
 
 fn new_worker() -> io::Result<Worker> {

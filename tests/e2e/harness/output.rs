@@ -16,7 +16,7 @@ pub struct Job {
 /// As a message has a code, or as JSON does.
 fn note_emissions(text: &str) {
     for code in Code::NAMES {
-        if (text.contains(&format!("[{code}]")) || text.contains(&format!("\"code\": \"{code}\"")))
+        if (text.contains(&format!("[{code}]")) || [": ", ":"].iter().any(|colon| text.contains(&format!("\"code\"{colon}\"{code}\""))))
             // The guest cannot write.
             && let Ok(mut log) = File::options().append(true).create(true).open(super::emission_log())
         {

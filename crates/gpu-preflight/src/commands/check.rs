@@ -34,7 +34,7 @@ use root::nvml::{self, Order};
 use serde::{Deserialize, Serialize};
 use wire::{child::OWN_BINARY, cuda, observation::Observation, step::Step};
 
-use super::{Status, json, print, saved};
+use super::{Status, exit_code, json, print, saved};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -71,6 +71,14 @@ struct Checked {
 }
 
 pub fn run(arguments: &Arguments) -> Status {
+    // Their files may be in /dev/fd, which shows only the main thread's descriptors.
+    if arguments.from.is_some() || arguments.config.is_some() {
+        return report(arguments);
+    }
+    deadline::with_reads_on_main_thread(|| exit_code(report(arguments)).into())
+}
+
+fn report(arguments: &Arguments) -> Status {
     let checked = match &arguments.from {
         Some(path) => replay(path).map_err(|cause| format!("{}: {cause}", path.display()))?,
         None => look(arguments)?,

@@ -19,7 +19,6 @@ use std::{
     fs::File,
     io::{self, ErrorKind, Write},
     path::Path,
-    process::ExitCode,
 };
 
 use clap::Parser;
@@ -81,16 +80,16 @@ pub fn run() -> Status {
     }
 }
 
-pub fn exit_code(status: Status) -> ExitCode {
+pub fn exit_code(status: Status) -> u8 {
     match status {
-        Ok(found_error) => ExitCode::from(u8::from(found_error)),
+        Ok(found_error) => u8::from(found_error),
         Err(cause) => {
             let _ = writeln!(
                 io::stderr(),
                 "gpu-preflight: {}",
                 wire::text::printable(&cause, 4000)
             );
-            ExitCode::from(2)
+            2
         }
     }
 }

@@ -182,6 +182,9 @@ impl Inspector {
             self.remember(verdict, is_first);
         }
         let _ = task.send(&answer, deadline.instant());
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| is_first) {
+            watcher.wait_for_program(matches!(answer, Answer::TryCuda(_)));
+        }
         if let Answer::Verdict(verdict) = answer {
             self.precedents.add(question, entries, verdict);
         }

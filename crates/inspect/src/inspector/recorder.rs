@@ -19,7 +19,7 @@ const FOR_ANSWER: Duration = Duration::from_millis(100);
 pub struct Recorder {
     socket: Packets,
     /// Held from a question to its answer. After an answer is missed it is true, since the next to
-    /// arrive could be that one.
+    /// arrive could be that one. A thread that finds it held goes without its answer.
     is_out_of_step: Mutex<bool>,
 }
 
@@ -65,7 +65,7 @@ impl Recorder {
     }
 
     fn ask<T: DeserializeOwned>(&self, question: &ToRecorder, limit: Duration) -> Option<T> {
-        let mut is_out_of_step = self.is_out_of_step.lock().ok()?;
+        let mut is_out_of_step = self.is_out_of_step.try_lock().ok()?;
         if *is_out_of_step {
             return None;
         }

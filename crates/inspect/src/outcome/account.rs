@@ -26,6 +26,8 @@ pub struct Account {
     /// As `Seen` has them.
     pub sharers: Vec<String>,
     pub uses_container: bool,
+    /// A later step has succeeded, perhaps in its place.
+    pub was_followed: bool,
 }
 
 impl Account {
@@ -69,6 +71,24 @@ impl Account {
                 || suspects.iter().any(is_contained),
             suspects,
             sharers: seen.sharers.clone(),
+            was_followed: false,
         }
+    }
+
+    /// Keeps only the programs that the last words name, if they name any. True if the software of
+    /// one that they name is known.
+    pub fn narrow_to(&mut self, words: &str) -> bool {
+        let is_named = |name: &String| suspects::is_named_in(words, name);
+        if suspects::has_traceback(words) && !self.sharers.iter().any(is_named) {
+            // Others shared the GPU, and the one that failed was not among them.
+            self.sharers.truncate(1);
+        }
+        if !self.suspects.iter().any(|it| is_named(&it.name)) {
+            return false;
+        }
+        self.suspects.retain(|it| is_named(&it.name));
+        self.suspects
+            .iter()
+            .any(|it| it.facts.software.known().is_some())
     }
 }

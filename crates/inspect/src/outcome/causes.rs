@@ -37,20 +37,27 @@ impl Ending<'_> {
     /// A script goes on after its program has died, and exits 0. So does one that prints an old
     /// log, so the words must be those of a program that this one started.
     pub(super) fn cause_of_hidden_failure(&mut self, words: &Words) -> Option<Finding> {
-        let are_a_steps = words.found.are_a_steps
-            && self.notes.failed_step.is_some()
-            && words.found.lines_after <= AFTER_STEP;
+        let is_last_step = self
+            .notes
+            .failed_step
+            .as_ref()
+            .is_some_and(|step| !step.was_followed);
+        let are_a_steps =
+            is_last_step && words.found.are_a_steps && words.found.lines_after <= AFTER_STEP;
         if !are_a_steps && (!words.found.show_death || self.notes.used_gpu) {
             return None;
         }
+        // If a program followed, or more text than the script's own, the job has gone on.
         let script = self.script();
-        // Had a program, or more text than the script's own, followed, the job would have gone on.
-        let is_named = |started: &Started| {
-            suspects::is_named_in(&words.text, &suspects::name_of(&started.words))
+        let is_named =
+            |last: &Started| suspects::is_named_in(&words.text, &suspects::name_of(&last.words));
+        let was_last = if are_a_steps {
+            !script.has_program_after_srun
+        } else {
+            script.programs.last().is_some_and(is_named)
+                && script.commands_after_last >= words.found.lines_after.max(1)
         };
-        let is_last_word = script.programs.last().is_some_and(is_named)
-            && script.commands_after_last >= words.found.lines_after.max(1);
-        if !are_a_steps && !is_last_word {
+        if !was_last {
             return None;
         }
         self.cause_of(words, &script)
@@ -61,33 +68,11 @@ impl Ending<'_> {
         if words.found.last.is_empty() {
             return None;
         }
-        let is_steps = words.found.are_a_steps && !words.found.has(Symptom::StepRefused);
-        let mut account = match self.notes.failed_step.take().filter(|_| is_steps) {
-            Some(account) => account,
-            None => self.account(script),
-        };
-        let has_failed_elsewhere = is_steps && account.step == self.engine.step.id;
-        if suspects::has_traceback(&words.text)
-            && !account
-                .sharers
-                .iter()
-                .any(|name| suspects::is_named_in(&words.text, name))
-        {
-            account.sharers.truncate(1);
-        }
-        let is_narrowed = suspects::narrow(&mut account.suspects, &words.text);
-        let knows_software = account
-            .suspects
-            .iter()
-            .any(|it| it.facts.software.known().is_some());
-        if (!is_narrowed || !knows_software)
-            && !account.uses_container
-            && let Some(suspect) =
-                suspects::of_traceback(self.engine, self.task, &words.text, self.end)
-        {
-            account.suspects.insert(0, suspect);
-        }
-        // Another program's fault does not explain this one's failure.
+        let are_a_steps = words.found.are_a_steps && !words.found.has(Symptom::StepRefused);
+        let failed_step = self.notes.failed_step.take().filter(|_| are_a_steps);
+        let has_failed_elsewhere = are_a_steps && failed_step.is_none();
+        let mut account = failed_step.unwrap_or_else(|| self.account(script));
+
         let mut known = host::step::findings(&self.engine.step, account.step);
         let held = self
             .notes
@@ -95,9 +80,13 @@ impl Ending<'_> {
             .iter()
             .filter(|(step, _)| *step == account.step);
         known.extend(held.map(|(_, finding)| finding.clone()));
-        known.retain(|finding| {
-            !(is_narrowed && knows_software && finding.grade == Grade::Suspected)
-        });
+        if account.narrow_to(&words.text) {
+            // Another program's fault does not explain this one's failure.
+            known.retain(|finding| finding.grade != Grade::Suspected);
+        } else if !account.uses_container {
+            let suspect = suspects::of_traceback(self.engine, self.task, &words.text, self.end);
+            account.suspects.splice(..0, suspect);
+        }
 
         let case = Case {
             task: self.task,
@@ -112,12 +101,8 @@ impl Ending<'_> {
 
     /// Without the output, a failure is put down only to what would have caused one.
     pub(super) fn causes_by_status(&mut self, symptom: Symptom) -> Vec<Finding> {
-        if self
-            .seen
-            .told
-            .iter()
-            .any(|finding| finding.stands_as(Severity::Error))
-        {
+        let is_error = |finding: &Finding| finding.stands_as(Severity::Error);
+        if self.seen.told.iter().any(is_error) {
             return Vec::new();
         }
         let script = self.script();
@@ -136,25 +121,15 @@ impl Ending<'_> {
         if self.notes.drop_suspicions() || failure.programs.iter().any(checks::has_sound_build) {
             return Vec::new();
         }
-        let held = self
-            .notes
-            .suspicions
-            .iter()
-            .map(|(_, finding)| finding.clone());
+        let held = self.notes.suspicions.iter().map(|(_, it)| it.clone());
+        let held = held.filter(|it| self.role == Role::Lone || is_error(it));
+        let unseen = failure.programs.iter().flat_map(checks::run);
         let mut findings: Vec<Finding> = held
-            .filter(|it| self.role == Role::Lone || it.severity == Severity::Error)
+            .chain(unseen.filter(|it| it.is_suspicion() && is_error(it)))
             .collect();
-        for finding in failure.programs.iter().flat_map(checks::run) {
-            if finding.is_suspicion()
-                && finding.severity == Severity::Error
-                && !findings.iter().any(|other| other.code == finding.code)
-            {
-                findings.push(finding);
-            }
-        }
-        findings
-            .into_iter()
-            .map(|finding| failure::more_exactly(finding, &failure))
-            .collect()
+        findings.sort_by_key(|finding| finding.code);
+        findings.dedup_by_key(|finding| finding.code);
+        let more_exactly = |finding| failure::more_exactly(finding, &failure);
+        findings.into_iter().map(more_exactly).collect()
     }
 }

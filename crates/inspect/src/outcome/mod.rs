@@ -109,6 +109,15 @@ impl Ending<'_> {
         match (exit, words) {
             (Exit::Ended, _) => Vec::new(),
             (_, Some(words)) if words.found.is_cancelled => Vec::new(),
+            (Exit::Success, None) if self.role == Role::BesideBatch => {
+                if let Some(failed) = self.notes.failed_step.take().filter(|it| !it.was_followed) {
+                    self.memory.note(Note::FailedStep(Box::new(Account {
+                        was_followed: true,
+                        ..failed
+                    })));
+                }
+                Vec::new()
+            }
             (Exit::Success, words) => {
                 match words.and_then(|words| self.cause_of_hidden_failure(&words)) {
                     Some(cause) => vec![cause],

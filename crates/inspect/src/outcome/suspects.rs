@@ -153,14 +153,6 @@ fn own_mask(started: &Started, end: Instant) -> Option<String> {
     deadline::until(end, "reading the script", read).ok()?
 }
 
-/// Keeps only those that the last words name. False if they name none, and all are kept.
-pub fn narrow(suspects: &mut Vec<Suspect>, words: &str) -> bool {
-    let is_named = |suspect: &Suspect| is_named_in(words, &suspect.name);
-    let names_any = suspects.iter().any(is_named);
-    suspects.retain(|suspect| !names_any || is_named(suspect));
-    names_any
-}
-
 pub fn is_named_in(words: &str, name: &str) -> bool {
     !name.is_empty()
         && words

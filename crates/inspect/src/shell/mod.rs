@@ -3,6 +3,7 @@
 //! It is read only once a step has ended, since a program that dies at once is never seen alive.
 
 mod commands;
+mod invocation;
 pub mod requests;
 mod state;
 
@@ -13,8 +14,10 @@ use std::{
 
 use preflight_core::model::environment::{EXPORT, Environment, LOADER_VARIABLES};
 
+pub use self::invocation::is_shell;
 use self::{
     commands::Simple,
+    invocation::Invocation,
     state::{State, UNKNOWN_FOLDERS},
 };
 use crate::{
@@ -22,7 +25,6 @@ use crate::{
     view::View,
 };
 
-const SHELLS: [&str; 5] = ["bash", "sh", "dash", "zsh", "ksh"];
 const MOST_NESTING: usize = 3;
 const MOST_COMMANDS: usize = 2000;
 /// Each costs a search of the `PATH`.
@@ -72,6 +74,7 @@ pub struct Script {
     pub commands_after_last: usize,
     /// What its last srun is started with.
     pub at_last_srun: Option<Environment>,
+    pub has_program_after_srun: bool,
     /// The files that its commands send their stderr to, in order.
     pub error_files: Vec<PathBuf>,
     /// It loads modules, or changes the paths in some other way.
@@ -81,50 +84,6 @@ pub struct Script {
     pub starts_container: bool,
     /// In bytes, from `ulimit -v`.
     pub address_limit: Option<u64>,
-}
-
-/// A shell that is given a script.
-struct Invocation {
-    text: String,
-    arguments: Vec<OsString>,
-    is_bash: bool,
-    is_login: bool,
-}
-
-impl Invocation {
-    fn of(launch: &Launch) -> Option<Self> {
-        let name = launch.executable.as_ref()?.file_name()?;
-        if !SHELLS.iter().any(|shell| name == *shell) {
-            return None;
-        }
-        let is_option = |word: &&OsString| word.as_encoded_bytes().starts_with(b"-");
-        let (options, rest) = launch
-            .arguments
-            .split_at(launch.arguments.iter().take_while(is_option).count());
-        let has = |letter: char| {
-            let mut words = options.iter().map(|word| word.to_string_lossy());
-            words.any(|word| !word.starts_with("--") && word.contains(letter))
-        };
-        let (source, arguments) = rest.split_first()?;
-        let (text, arguments) = if has('c') {
-            (
-                source.to_string_lossy().into_owned(),
-                arguments.get(1..).unwrap_or_default(),
-            )
-        } else {
-            (launch.view.text_or_empty(source.as_ref()), arguments)
-        };
-        Some(Self {
-            text,
-            arguments: arguments.to_vec(),
-            is_bash: name == "bash",
-            is_login: has('l') || options.iter().any(|word| word == "--login"),
-        })
-    }
-}
-
-pub fn is_shell(executable: &Path) -> bool {
-    SHELLS.iter().any(|shell| executable.ends_with(shell))
 }
 
 impl Script {
@@ -162,6 +121,7 @@ impl Script {
                 ..
             } = state;
             self.commands_after_last = 0;
+            self.has_program_after_srun = self.at_last_srun.is_some();
             return self.programs.push(Started {
                 words,
                 environment,
@@ -217,6 +177,7 @@ impl Script {
             if name == "srun" {
                 self.sets_export |= arguments.iter().any(|word| word.starts_with("--export"));
                 self.at_last_srun = Some(state.exported.clone());
+                self.has_program_after_srun = false;
             }
         } else if !name.contains('$') && self.programs.len() < MOST_PROGRAMS {
             let mut own = state.clone();

@@ -16,7 +16,7 @@ use preflight_core::{
     moment::Moment,
     policy::Policy,
 };
-use wire::{option::Mode, step::Step};
+use wire::{cuda, option::Mode, step::Step};
 
 use self::{
     judge::Judge,
@@ -94,6 +94,13 @@ impl Watcher {
 
     pub fn due(&self) -> Option<Instant> {
         self.waiting.as_ref().map(|(due, _)| *due)
+    }
+
+    /// The first task has been answered. Its program starts now, or after its trial of CUDA.
+    pub fn wait_for_program(&mut self, has_trial: bool) {
+        if let Some((due, _)) = &mut self.waiting {
+            *due = Instant::now() + if has_trial { cuda::PATIENCE } else { TICK };
+        }
     }
 
     pub fn start_if_due(&mut self) {
