@@ -163,6 +163,13 @@ fn a_mask_that_the_script_or_the_program_sets() {
             &format!("CUDA_VISIBLE_DEVICES= {NEEDS_GPU}"),
         )
         .told(&["warning[mask-hidden]"]);
+    cluster.admin("lookalike torch /opt/gpu 2.5.1 12.4 sm_80");
+    let fails =
+        "/opt/gpu/bin/python -c 'import torch; raise RuntimeError(\"No CUDA GPUs are available\")'";
+    let after_a_stage = format!("(export CUDA_VISIBLE_DEVICES=; python3 -c 1); {fails}");
+    cluster
+        .batch("--gres=gpu:1", &after_a_stage)
+        .told(&["note[cause-unknown]"]);
     // Nothing that can be read shows this one.
     let unseen = cluster.batch(
         "--gres=gpu:1",

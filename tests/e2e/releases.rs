@@ -37,13 +37,16 @@ fn the_same_build_passes_the_core_cases_on_newer_releases() {
 #[test]
 fn and_on_slurm_26_05_with_cgroup_v2() {
     if can_run() {
-        let more = [
+        // Each takes a minute or more under emulation.
+        let tests = [
+            "--include-ignored",
+            "gpus::a_cgroup_that_denies",
+            "faults::a_stuck_recorder",
             "releases::a_step_that_waits",
-            "identity::a_script",
             "hung_files::a_read",
             "inspector::it_works_in_the_jobs_own_process",
         ];
-        let tests = [&CORE[..5], &["--include-ignored"], &more].concat();
+
         run_elsewhere(Some("26.05"), Cgroups::V2, &tests)
             .unwrap_or_else(|failure| panic!("{failure}"));
     }

@@ -75,8 +75,8 @@ impl Account {
         }
     }
 
-    /// Keeps only the programs that the last words name, if they name any. True if the software of
-    /// one that they name is known.
+    /// Keeps only the programs that the last words name, or else those for the GPU, if there are any.
+    /// True if the software of one of them is known.
     pub fn narrow_to(&mut self, words: &str) -> bool {
         let is_named = |name: &String| suspects::is_named_in(words, name);
         if suspects::has_traceback(words) && !self.sharers.iter().any(is_named) {
@@ -84,7 +84,12 @@ impl Account {
             self.sharers.truncate(1);
         }
         if !self.suspects.iter().any(|it| is_named(&it.name)) {
-            return false;
+            // A stage that is kept on the CPU is not blamed while one for the GPU may be at fault.
+            let is_for_gpu = |it: &Suspect| it.facts.runs_cuda_build() && it.facts.has_gpu_to_use();
+            let has_one_for_gpu = self.suspects.iter().any(is_for_gpu);
+            self.suspects
+                .retain(|it| !has_one_for_gpu || is_for_gpu(it));
+            return has_one_for_gpu;
         }
         self.suspects.retain(|it| is_named(&it.name));
         self.suspects
