@@ -73,7 +73,7 @@ fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
         )
         .file(
             "/etc/lab/setup",
-            "file-server; cp /bin/true /opt/python3.11",
+            "file-server; cp /bin/true /opt/python3.11; mkdir /srv/export/{1..500}",
         );
     let cluster = start!(site);
     let descriptors = || cluster.on("gpu01", "ls /proc/$(cat /run/slurmd.pid)/fd | wc -l");
@@ -87,7 +87,9 @@ fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
             "--gres=gpu:1",
             &format!("seq {STEPS} | xargs -P 12 -n 1 mixed-step"),
         );
-        assert_eq!(job.succeeded().stdout.lines().count(), STEPS, "{job}");
+        let (done, failed): (Vec<&str>, Vec<&str>) =
+            job.stdout.lines().partition(|line| *line == "done");
+        assert_eq!((done.len(), failed, job.status), (STEPS, Vec::new(), 0));
         cluster.admin("rm /lab/fs/hang /lab/fs/held");
     }
 
