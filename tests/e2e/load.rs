@@ -91,11 +91,11 @@ fn twenty_thousand_mixed_steps_lose_no_record_and_fail_no_job() {
             job.stdout.lines().partition(|line| *line == "done");
         assert_eq!((done.len(), failed, job.status), (STEPS, Vec::new(), 0));
         cluster.admin("rm /lab/fs/hang /lab/fs/held");
+        cluster.wait_until("all our parts have ended", || {
+            cluster.admin("pgrep gpu-preflight || true").is_empty()
+        });
     }
 
-    cluster.wait_until("all our parts have ended", || {
-        cluster.admin("pgrep gpu-preflight || true").is_empty()
-    });
     let repairs = |files: &str| {
         cluster.on(
             "gpu01",

@@ -117,6 +117,29 @@ int cuDeviceGetUuid(unsigned char uuid[16], int device)
 	return SUCCESS;
 }
 
+/* TensorFlow asks these three before it lists a GPU. */
+int cuDeviceGetAttribute(int *value, int attribute, int device)
+{
+	enum { MAJOR_CAPABILITY = 75, MINOR_CAPABILITY = 76, PLAUSIBLE = 1024 };
+	const struct model *model = selected[device]->model;
+
+	*value = attribute == MAJOR_CAPABILITY ? model->capability.major :
+		 attribute == MINOR_CAPABILITY ? model->capability.minor : PLAUSIBLE;
+	return SUCCESS;
+}
+
+int cuDeviceGetName(char *name, int size, int device)
+{
+	snprintf(name, size, "%s", selected[device]->name);
+	return SUCCESS;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device)
+{
+	*bytes = (size_t)selected[device]->model->gibibytes << 30;
+	return SUCCESS;
+}
+
 int cuGetErrorName(int status, const char **name)
 {
 	*name = status == NO_DEVICE ? "CUDA_ERROR_NO_DEVICE" : "CUDA_ERROR_INVALID_DEVICE";

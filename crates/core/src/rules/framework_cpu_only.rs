@@ -49,16 +49,16 @@ const EXAMPLE: &str = r#"{
 
 /// The framework has said so itself, and its files do not say otherwise.
 fn confirm(inquiry: &Inquiry) -> Option<Finding> {
-    let names = [("Torch", Kind::Torch), ("jaxlib", Kind::Jax)];
-    let named = names
-        .into_iter()
-        .find(|(name, _)| inquiry.line.contains(name));
-    let kind = named.map_or(Kind::Program, |(_, kind)| kind);
-    let is_refuted = kind != Kind::Program
-        && inquiry
-            .build_of(kind)
-            .is_some_and(|build| build.backend == Backend::Cuda);
-    if inquiry.symptom != Symptom::CpuBuild || is_refuted {
+    let kind = if inquiry.line.contains("Torch") {
+        Kind::Torch
+    } else {
+        Kind::Program
+    };
+    let is_refuted = inquiry
+        .build_of(kind)
+        .is_some_and(|build| kind == Kind::Torch && build.backend == Backend::Cuda);
+    // JAX says so whenever its plugin fails, for whatever reason.
+    if inquiry.symptom != Symptom::CpuBuild || is_refuted || inquiry.line.contains("jaxlib") {
         return None;
     }
     Some(
