@@ -185,7 +185,8 @@ fn a_mask_that_the_script_or_the_program_sets() {
 fn a_device_number_that_the_task_does_not_have() {
     let by_rank = "import ctypes, os\ncuda = ctypes.CDLL('libcuda.so.1')\ncuda.cuInit(0)\n\
                    if cuda.cuDeviceGet(ctypes.byref(ctypes.c_int()), int(os.environ['SLURM_LOCALID'])):\n    \
-                   print('Test CUDA failure common.cu:891', repr('invalid device ordinal')); exit(2)";
+                   print('Test CUDA failure common.cu:891', repr('invalid device ordinal')); exit(2)\n\
+                   import time; time.sleep(1); print('the first rank goes on')";
     let cluster = start!(Site::new().file("/opt/by-rank.py", by_rank));
     let script = "srun python3 /opt/by-rank.py";
     cluster

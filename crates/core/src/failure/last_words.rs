@@ -44,7 +44,17 @@ impl LastWords {
 
     /// `tail` has no terminal escapes.
     pub fn read(tail: &str, matcher: &Matcher) -> Self {
-        let output = Output::new(tail, matcher);
+        Self::of(tail, Output::new(tail, matcher))
+    }
+
+    /// The same where one of several tasks has failed, and the others may have written on.
+    pub fn read_mixed(tail: &str, matcher: &Matcher) -> Self {
+        let mut output = Output::new(tail, matcher);
+        output.is_mixed = true;
+        Self::of(tail, output)
+    }
+
+    fn of(tail: &str, output: Output) -> Self {
         let start = output.start_of_last_failure();
         let mut words = Self {
             is_cancelled: output

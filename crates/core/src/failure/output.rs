@@ -37,6 +37,8 @@ pub struct Output<'a> {
     lines: Vec<Line<'a>>,
     /// The first and the last line of Python's last exception.
     pub exception: Option<(usize, usize)>,
+    /// Several tasks wrote it.
+    pub is_mixed: bool,
 }
 
 impl<'a> Output<'a> {
@@ -45,6 +47,7 @@ impl<'a> Output<'a> {
             hits: matcher.hits(tail.as_bytes()),
             lines: Vec::new(),
             exception: None,
+            is_mixed: false,
         };
         let is_echo = |line: &Line| {
             output
@@ -136,7 +139,9 @@ impl<'a> Output<'a> {
             Weight::Fatal => self.lines_after(hit).len() <= AFTER_DEATH,
             _ if is_in_exception => self.lines_after(hit).len() <= AFTER_ERROR,
             Weight::Notice => false,
-            Weight::Error if self.hits.iter().rev().take(AFTER_ERROR).any(is_launchers) => {
+            Weight::Error
+                if self.is_mixed || self.hits.iter().rev().take(AFTER_ERROR).any(is_launchers) =>
+            {
                 self.lines_after(hit).len() <= AFTER_ERROR
             }
             Weight::Error | Weight::Warning => {

@@ -101,8 +101,15 @@ impl Ending<'_> {
         } else {
             words::AFTER_FAILURE
         };
+        let failed_task = self
+            .notes
+            .failed_step
+            .as_ref()
+            .filter(|it| !it.was_followed)
+            .and_then(|it| it.facts.task.as_ref());
+        let is_mixed = failed_task.is_some_and(|task| task.tasks > 1);
         let words = reads_output
-            .then(|| Words::of_job(&self.task.output, length))
+            .then(|| Words::of_job(&self.task.output, length, is_mixed))
             .flatten();
         self.ends_in_mid_line = words.as_ref().is_some_and(|words| words.ends_in_mid_line);
 

@@ -41,7 +41,7 @@ pub struct Words {
 
 impl Words {
     /// `None` if no output can be read.
-    pub fn of_job(output: &Output, length: u64) -> Option<Self> {
+    pub fn of_job(output: &Output, length: u64, is_mixed: bool) -> Option<Self> {
         let sources = output.sources.clone();
         let read = move || {
             Ok(sources
@@ -50,7 +50,7 @@ impl Words {
                 .collect::<Vec<_>>())
         };
         let tails = deadline::within(FOR_TAIL, "reading the output", read).ok()?;
-        let mut all = tails.iter().map(Self::of_tail);
+        let mut all = tails.iter().map(|tail| Self::of_tail(tail, is_mixed));
         let of_stderr = all.next()?;
         let Some(mut of_stdout) = all
             .next()
@@ -93,11 +93,16 @@ impl Words {
                 .and_then(|file| tail_of(&file, 0, AFTER_FAILURE)))
         };
         let tail = deadline::within(FOR_TAIL, "reading the script's log", read).ok()??;
-        Some(Self::of_tail(&tail))
+        Some(Self::of_tail(&tail, false))
     }
 
-    fn of_tail(tail: &Tail) -> Self {
-        let found = LastWords::read(&tail.text, &MATCHER);
+    fn of_tail(tail: &Tail, is_mixed: bool) -> Self {
+        let read = if is_mixed {
+            LastWords::read_mixed
+        } else {
+            LastWords::read
+        };
+        let found = read(&tail.text, &MATCHER);
         let line_start = tail.text.as_bytes()[..found.start]
             .iter()
             .rposition(|byte| *byte == b'\n');
