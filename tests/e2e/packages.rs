@@ -93,7 +93,7 @@ fn each_package_switches_nothing_on_passes_the_demo_upgrades_under_a_job_and_com
         ));
         cluster.wait_until("the job runs", || cluster.user("test -e up").status == 0);
         cluster.admin(upgrade);
-        let job = cluster.job("touch go; until grep -q nvidia out; do sleep 0.1; done; cat out");
+        let job = cluster.job("touch go; until grep -q ^running out; do sleep 0.1; done; cat out");
         job.says("fixed[mask-mismatch]")
             .says("running on /dev/nvidia0");
         assert_eq!(cluster.annotation(&job), "");

@@ -43,8 +43,10 @@ pub fn cancel_peers(step: &Step) -> Result<(), String> {
     if step.tasks < 2 && step.leader.is_none() {
         return Ok(());
     }
+    // srun drops what has not reached it when the step is cancelled, which may be the cause.
+    const FOR_MESSAGE: Duration = Duration::from_millis(250);
     // When every node is at fault, the first one's request ends the others before they repeat it.
-    thread::sleep(Duration::from_millis(20) * step.node_index.min(250));
+    thread::sleep(FOR_MESSAGE + Duration::from_millis(20) * step.node_index.min(250));
     match run(
         step,
         "scancel",
