@@ -197,6 +197,19 @@ fn a_device_number_that_the_task_does_not_have() {
 }
 
 #[test]
+fn bound_tasks_that_cannot_open_each_others_gpus() {
+    let needs_peer = "import os\nif not all(os.access(f'/dev/nvidia{gpu}', os.R_OK | os.W_OK) for gpu in (0, 1)):\n    \
+                      raise RuntimeError('CUDA error: peer access is not supported between these two devices')";
+    let cluster = start!(Site::new().file("/opt/peer.py", needs_peer));
+    let script = "srun python3 /opt/peer.py";
+    cluster
+        .batch("-n2 --gpus-per-task=1", script)
+        .told(&["note[gpu-bound-per-task]"])
+        .says("ask for --gpus-per-node=2");
+    assert_cured(&cluster, "-n2 --gpus-per-node=2", script);
+}
+
+#[test]
 fn a_card_that_takes_one_process_or_that_several_fill() {
     let cluster = start!(Site::new().with_training());
     let busy = dying_of("CUDA-capable device(s) is/are busy or unavailable");
@@ -223,6 +236,9 @@ fn a_card_that_takes_one_process_or_that_several_fill() {
         .batch("--gres=gpu:1", &pair("fill", "fill"))
         .told(&["error[gpu-out-of-memory]"])
         .says("--gpus-per-node=2");
+    let each_its_own =
+        "for gpu in 0 1; do CUDA_VISIBLE_DEVICES=$gpu python3 /opt/train.py 4 & done; wait";
+    assert_cured(&cluster, "--gpus-per-node=2", each_its_own);
     let alone = pair("train", "train") + "; python3 /opt/fill.py 0";
     cluster.batch("--gres=gpu:1", &alone).told(&[]);
 }
