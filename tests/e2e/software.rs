@@ -480,12 +480,18 @@ fn a_file_that_cannot_be_read_is_named_and_the_program_still_runs() {
     );
     cluster.admin("echo import torch >/opt/train.py");
     cluster.admin("cp /usr/bin/true /opt/python3.11");
-    for prefix in ["", "gpu-preflight run --"] {
+    for (prefix, program) in [
+        ("", "/opt/python3.11"),
+        ("gpu-preflight run --", "gpu-preflight"),
+    ] {
         let job = cluster.job(&format!(
             "PYTHONPATH=/opt/hung srun --gres=gpu:1 {prefix} /opt/python3.11 /opt/train.py"
         ));
         cluster.assert_quiet(&job);
         let records = serde_json::to_string(&cluster.records(&job)).unwrap();
-        assert!(records.contains("and its libraries timed out"), "{records}");
+        assert!(
+            records.contains(&format!("reading {program} and its libraries timed out")),
+            "{records}"
+        );
     }
 }

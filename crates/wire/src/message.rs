@@ -225,23 +225,6 @@ impl AsRef<OsStr> for Text {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::protocol::{decode, encode};
-
-    #[test]
-    fn any_bytes_survive_the_trip() {
-        let words = Text::list(
-            [&b""[..], b"A=\xfe\xff", b"\"\n\\"].map(|bytes| OsString::from_vec(bytes.to_vec())),
-        );
-        assert_eq!(
-            decode::<Vec<Text>>(&encode(&words).unwrap()).unwrap(),
-            words
-        );
-    }
-}
-
 /// An environment's `NAME=value` entries, each before a NUL. Every task sends its own, and one
 /// piece of memory that is sent as it is costs it far less than a list in JSON.
 #[derive(Clone, Debug)]
@@ -264,5 +247,22 @@ impl Entries {
         let entry_before =
             |end| OsStr::from_bytes(&bytes[std::mem::replace(&mut start, end + 1)..end]);
         memchr::memchr_iter(0, bytes).map(entry_before).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{decode, encode};
+
+    #[test]
+    fn any_bytes_survive_the_trip() {
+        let words = Text::list(
+            [&b""[..], b"A=\xfe\xff", b"\"\n\\"].map(|bytes| OsString::from_vec(bytes.to_vec())),
+        );
+        assert_eq!(
+            decode::<Vec<Text>>(&encode(&words).unwrap()).unwrap(),
+            words
+        );
     }
 }

@@ -18,6 +18,10 @@ pub const ROOT: &str = "/run/gpu-preflight";
 pub const JOBS: &str = "/run/gpu-preflight/jobs";
 /// The ending of the files that a job's steps leave for each other.
 pub const NOTE: &str = "note";
+/// Their names, apart from a suspicion's, which is its code.
+pub const USED_GPU: &str = "used-gpu";
+pub const COULD_USE_GPU: &str = "could-use-gpu";
+pub const FAILED_STEP: &str = "failed-step";
 
 pub struct JobFolder(PathBuf);
 
@@ -45,6 +49,10 @@ impl JobFolder {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.0.join(name)
+    }
+
+    pub fn note(&self, key: &str) -> PathBuf {
+        self.file(&format!("{key}.{NOTE}"))
     }
 
     pub fn files(&self) -> impl Iterator<Item = PathBuf> + use<> {

@@ -7,7 +7,7 @@ use preflight_core::model::finding::Finding;
 use serde::{Deserialize, Serialize};
 use wire::{
     message::Notice,
-    state::{JobFolder, NOTE},
+    state::{self, JobFolder, NOTE},
     step::{Step, StepId},
 };
 
@@ -26,10 +26,10 @@ impl Note {
     /// A later note with the same key replaces it.
     pub fn notice(&self) -> Notice {
         let key = match self {
-            Self::UsedGpu => "used-gpu",
-            Self::CouldUseGpu => "could-use-gpu",
+            Self::UsedGpu => state::USED_GPU,
+            Self::CouldUseGpu => state::COULD_USE_GPU,
             Self::Suspicion(_, finding) => finding.code.name(),
-            Self::FailedStep(_) => "failed-step",
+            Self::FailedStep(_) => state::FAILED_STEP,
         };
         Notice {
             key: key.to_owned(),

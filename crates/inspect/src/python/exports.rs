@@ -52,7 +52,7 @@ fn of_line(line: &str) -> Vec<Export> {
     exports
 }
 
-fn is_name(text: &str) -> bool {
+pub fn is_name(text: &str) -> bool {
     !text.is_empty()
         && text
             .chars()

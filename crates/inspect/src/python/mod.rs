@@ -1,7 +1,7 @@
 //! Where a Python will find its modules, worked out from its files as its `site` module does.
 
 pub mod activation;
-mod exports;
+pub mod exports;
 pub mod frameworks;
 pub mod imports;
 mod installation;

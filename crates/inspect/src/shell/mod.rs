@@ -22,6 +22,7 @@ use self::{
 };
 use crate::{
     launch::{self, Launch},
+    python::exports::is_name,
     view::View,
 };
 
@@ -262,12 +263,6 @@ impl Script {
 }
 
 fn assignment(word: &str) -> Option<(&str, &str)> {
-    let is_name = |name: &str| {
-        !name.is_empty()
-            && name
-                .chars()
-                .all(|it| it.is_ascii_alphanumeric() || it == '_')
-    };
     word.split_once('=').filter(|(name, _)| is_name(name))
 }
 

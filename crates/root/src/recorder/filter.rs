@@ -10,7 +10,7 @@ use preflight_core::{
     },
     policy::Policy,
 };
-use wire::message::Notice;
+use wire::{message::Notice, state};
 
 use super::inbox::Sender;
 
@@ -23,7 +23,8 @@ const KINDS_OF_UNKNOWN: u32 = 127;
 pub fn is_fit_to_keep(Notice { key, text, .. }: &Notice) -> bool {
     const LARGEST_SUSPICION: usize = 8 << 10;
     let is_suspicion = Code::NAMES.contains(&key.as_str()) && text.len() <= LARGEST_SUSPICION;
-    is_suspicion || ["used-gpu", "could-use-gpu", "failed-step"].contains(&key.as_str())
+    is_suspicion
+        || [state::USED_GPU, state::COULD_USE_GPU, state::FAILED_STEP].contains(&key.as_str())
 }
 
 pub struct Filter<'a, F> {

@@ -32,7 +32,7 @@ use preflight_core::{
 };
 use wire::{
     message::{Closing, ToRecorder},
-    state::{self, JobFolder, NOTE},
+    state::{self, JobFolder},
     step::Step,
 };
 
@@ -76,7 +76,7 @@ pub fn run(step: &Step, policy: &Policy, sockets: Sockets) {
                     }
                 }
                 (ToRecorder::Leave(note), _) if filter::is_fit_to_keep(&note) => {
-                    let file = folder.file(&format!("{}.{NOTE}", note.key));
+                    let file = folder.note(&note.key);
                     let _ = state::replace(&file, note.text.as_bytes(), 0o644);
                 }
                 (ToRecorder::Stopped, Sender::Plugin) if !has_cancelled => {
@@ -126,7 +126,7 @@ fn lost_gpu_seconds(report: &Report, step: &Step, held: Duration) -> Option<u64>
     let has_cause =
         report.stage == Stage::End && report.findings.first()?.stands_as(Severity::Warning);
     let was_used = JobFolder::of(step.job, step.uid)
-        .file(&format!("used-gpu.{NOTE}"))
+        .note(state::USED_GPU)
         .exists();
     let gpus = step
         .gpus
