@@ -647,10 +647,15 @@ cat >>/opt/halo.py <<'END'
 sys.exit(f'[113] signal 11 (2): Segmentation fault\\n{sys.argv[2]} (unknown line)')
 END",
     );
-    let crash_in =
-        |frame: &str| cluster.batch("--gres=gpu:1", &format!("python3 /opt/halo.py 3 '{frame}'"));
-    crash_in("MPI_Sendrecv at /opt/lib/libmpi.so")
-        .told(&["error[mpi-no-gpu]"])
-        .says("was built without CUDA");
-    crash_in("solve at /opt/lib/libsolver.so").told(&[]);
+    let crash_in = |launcher: &str, frame: &str| {
+        let script = format!("{launcher} python3 /opt/halo.py 3 '{frame}'");
+        cluster.batch("--gres=gpu:1", &script)
+    };
+    // Hydra runs its ranks in a step of its own, which succeeds.
+    for launcher in ["", "mpiexec.mpich"] {
+        crash_in(launcher, "MPI_Sendrecv at /opt/lib/libmpi.so")
+            .told(&["error[mpi-no-gpu]"])
+            .says("was built without CUDA");
+        crash_in(launcher, "solve at /opt/lib/libsolver.so").told(&[]);
+    }
 }

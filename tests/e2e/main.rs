@@ -16,6 +16,7 @@ mod emitted;
 mod fabric;
 mod failures;
 mod faults;
+mod field_ranks;
 mod field_reports;
 mod geometry;
 mod gpus;

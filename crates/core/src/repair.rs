@@ -50,6 +50,7 @@ impl Repair {
                     .find(|software| software.library_path == *value)?;
                 facts.software = Some(retrial.clone()).into();
             }
+            facts.around_mpi.inherited.retain(|other| other != name);
             match value {
                 Some(value) => facts.variables.insert((*name).to_owned(), value.clone()),
                 None => facts.variables.remove(*name),
@@ -201,6 +202,8 @@ fn describe(facts: &Facts, edits: &[Edit]) -> String {
                 software.library_path.as_deref().unwrap_or_default(),
                 value.as_deref().unwrap_or_default(),
             ),
+            // Their values are not among the facts.
+            _ if facts.around_mpi.inherited.iter().any(|it| it == name) => format!("no {name}"),
             _ => format!(
                 "{name} from {} to {}",
                 shown(facts.variable(name)),

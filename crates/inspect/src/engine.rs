@@ -238,6 +238,12 @@ impl Engine {
                 self.reader
                     .mpi_without_gpu(&command, launch, mpi, subject.deadline);
         }
+        if let Some(launch) = &launch
+            && subject.moment == Moment::End
+            && (self.step.tasks > 1 || launch.launcher.is_some())
+        {
+            facts.around_mpi.lacks_mpi4py = self.reader.lacks_mpi4py(launch, subject.deadline);
+        }
         self.add_nvmls_word(subject, &mut facts);
         let is_asked = subject.moment == Moment::Check || subject.process.is_some();
         if can_read_files && (facts.holds_nvidia_gpu() || is_asked) {
@@ -306,6 +312,9 @@ impl Engine {
         let mut around = Surroundings {
             connection: step.and_then(|step| {
                 surroundings::connection(step, subject.moment, inside, subject.observation)
+            }),
+            inherited: step.map_or_else(Vec::new, |step| {
+                surroundings::inherited(step, subject.moment, inside)
             }),
             ..Surroundings::default()
         };

@@ -20,7 +20,7 @@ use wire::step::Step;
 
 use crate::{
     launch::{self, Launch},
-    mpi::{behind, gpu_support, plugins},
+    mpi::{self, behind, gpu_support, plugins},
     process::Process,
     program,
     software::{self, Scope},
@@ -196,6 +196,12 @@ impl Reader {
             };
             deadline::until(end, "reading the MPI's GPU support", read).ok()?
         })
+    }
+
+    pub fn lacks_mpi4py(&self, launch: &Arc<Launch>, end: Instant) -> bool {
+        let launch = Arc::clone(launch);
+        let search = move || launch.view.vouch_for(mpi::lacks_mpi4py(&launch));
+        deadline::until(end, "looking for mpi4py", search).unwrap_or(false)
     }
 
     pub fn srun_wrapper(

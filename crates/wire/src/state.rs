@@ -19,9 +19,11 @@ pub const JOBS: &str = "/run/gpu-preflight/jobs";
 /// The ending of the files that a job's steps leave for each other.
 pub const NOTE: &str = "note";
 /// Their names, apart from a suspicion's, which is its code.
+pub const NOTES: [&str; 5] = [USED_GPU, COULD_USE_GPU, FAILED_STEP, RANKS, LETTERS];
 pub const USED_GPU: &str = "used-gpu";
 pub const COULD_USE_GPU: &str = "could-use-gpu";
 pub const FAILED_STEP: &str = "failed-step";
+pub const RANKS: &str = "ranks";
 pub const LETTERS: &str = "letters";
 
 pub struct JobFolder(PathBuf);

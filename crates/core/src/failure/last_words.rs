@@ -19,6 +19,8 @@ pub struct LastWords {
     pub last: Vec<Hit>,
     /// Those from before it, in the same order.
     pub earlier: Vec<Hit>,
+    /// It is no symptom while any other words, here or in a log, say why that `mpirun` failed.
+    pub silent_mpirun: Option<Hit>,
     /// The output shows that a program died of them, whatever the job's status.
     pub show_death: bool,
     /// srun spoke along with them, so they came from one of its steps.
@@ -71,6 +73,7 @@ impl LastWords {
                 .any(|hit| hit.symptom == Symptom::Cancelled),
             lost_a_peer: output.has_own_exception_before(Symptom::Rendezvous),
             have_own_reason: output.closing_exception().is_some(),
+            silent_mpirun: output.silent_mpirun(),
             start,
             ..Self::default()
         };

@@ -17,7 +17,7 @@ use self::{
     last_words::LastWords,
     lines::Hit,
     quote::Quote,
-    settings::{CpuShare, SoftLimit, SrunLine, Tmpdir, Transport},
+    settings::{CpuShare, MpirunCall, Overflow, SoftLimit, SrunLine, Tmpdir, Transport},
     symptom::Symptom,
 };
 use crate::{
@@ -32,6 +32,8 @@ use crate::{
     },
     rules,
 };
+
+const FORETELL_AN_ABORT: [Code; 2] = [Code::PmiInShell, Code::MpiVariablesStale];
 
 /// What was gathered after a failure. None of it is saved or recorded.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -65,6 +67,10 @@ pub struct Failure {
     pub transport: Option<Transport>,
     /// In bytes.
     pub stack_limit: Option<u64>,
+    /// Looked for after a crash whose address is not known.
+    pub overflow: Option<Overflow>,
+    /// Present if the `mpirun` that a program has reported as failed is Open MPI's.
+    pub mpirun_call: Option<MpirunCall>,
     /// That on files or on processes, whichever the program ran out of.
     pub soft_limit: Option<SoftLimit>,
     pub tmpdir: Option<Tmpdir>,
@@ -213,7 +219,7 @@ pub fn explain(words: &LastWords, failure: &Failure) -> Option<Finding> {
     // What was repaired did not go wrong. Nor did a note, unless it foretells an abort.
     known.retain(|finding| {
         finding.stands_as(Severity::Warning)
-            || (finding.code == Code::PmiInShell && !finding.applied)
+            || (FORETELL_AN_ABORT.contains(&finding.code) && !finding.applied)
     });
 
     let inquiry = |hit: &'_ Hit| cause_of(hit, failure, &known);
@@ -221,7 +227,7 @@ pub fn explain(words: &LastWords, failure: &Failure) -> Option<Finding> {
     // `module`.
     let is_vague = words.last.iter().all(|hit| hit.symptom.is_vague());
     // NCCL returns only a class of error, and prints the reason in a warning before it.
-    let is_nccls = |hit: &Hit| hit.symptom == Symptom::NcclFailed;
+    let is_nccls = |hit: &Hit| matches!(hit.symptom, Symptom::NcclFailed | Symptom::NcclArgument);
     let has_nccl_failed = words.last.iter().any(is_nccls);
     let may_be_reason = |hit: &&Hit| {
         (is_vague && !hit.symptom.is_passing())

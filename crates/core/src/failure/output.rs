@@ -17,6 +17,9 @@ const EXCEPTION_ENDINGS: [&str; 3] = ["Error", "Exception", "Interrupt"];
 /// As the table's sources. Each ends all the ranks once it has reported one's death.
 const LAUNCHERS: [&str; 5] = ["DeepSpeed", "hydra", "MPICH", "Open MPI", "torchrun"];
 
+/// As the table's sources. Each repeats the command of a child that has failed.
+const CALLERS: [&str; 3] = ["ASE", "ORCA", "Python"];
+
 /// In the path of the code through which ranks talk to each other.
 const EXCHANGES: [&str; 3] = ["/torch/distributed/", "/jax/_src/distributed.py", "mpi4py/"];
 
@@ -200,6 +203,19 @@ impl<'a> Output<'a> {
             .take_while(|line| !line.text.contains("File \""))
             .any(is_statement_of_raise);
         (gives_up && is_raised).then_some(hit.place.start)
+    }
+
+    /// A caller's closing report of an `mpirun` that failed, where that has given no account itself.
+    pub fn silent_mpirun(&self) -> Option<Hit> {
+        let hit = self.hits.last()?;
+        let is_of_mpirun = hit.line.contains("mpirun") || hit.line.contains("mpiexec");
+        let is_report = hit.symptom == Symptom::Echo && CALLERS.contains(&hit.source);
+        let after = self.lines_after(hit);
+        let is_last = after.len() <= AFTER_CHILD && !after.iter().any(|it| is_exception(it.text));
+        (is_of_mpirun && is_report && is_last && !self.has_launcher_failed(0)).then(|| Hit {
+            symptom: Symptom::SilentMpirun,
+            ..hit.clone()
+        })
     }
 
     /// The last line of the last exception, if little follows it.

@@ -74,3 +74,21 @@ pub struct CpuShare {
     pub of_job: u32,
     pub of_node: u32,
 }
+
+/// What shows that a crash came of the limit on the stack.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Overflow {
+    /// One of the program's functions takes so many bytes, which is more than the limit.
+    Frame(u64),
+    /// Its runtime reports any other segmentation fault, and needs room on the stack to do so.
+    Unreported { has_threads: bool },
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct MpirunCall {
+    /// `None` also if anything may let it start more than it has slots.
+    pub ranks: Option<u32>,
+    /// Its caller's source gives no child an environment of its own.
+    pub has_callers_variables: bool,
+}

@@ -66,6 +66,9 @@ symptoms! {
     ExecFormat "exec-format" "the kernel cannot run the file" [BuiltElsewhere];
     StepRefused "step-refused" "srun refuses to start a step"
         [SlurmVariableInherited, GpuNotRequested, StepRefused];
+    RankRange "rank-range" "a rank is not below the size of its run" [LauncherMismatch];
+    Uneven "uneven" "the program cannot share its work out among its GPUs" [RanksUneven];
+    NoMpi4py "no-mpi4py" "the program asks for mpi4py" [PmiSingletons];
     NoToolkit "no-toolkit" "the program finds no CUDA compiler" [ToolkitMissing];
     NoRank "no-rank" "torch lacks the variables of a launcher" [LauncherMissing];
     NoSlurmVariable "no-slurm-variable" "one of Slurm's variables is not set" [SlurmVariableUnset];
@@ -83,7 +86,8 @@ symptoms! {
     MpiPlugin "mpi-plugin" "Slurm's MPI plugin does not load" [MpiTypeMissing, MpiPluginBroken];
     Singletons "singletons" "each rank starts as the only one" [PmiSingletons, PmiMismatch];
     Pmi "pmi" "MPI cannot reach its launcher"
-        [PmiMismatch, MpiLauncherMismatch, PmiUsedUp, PmiFdStale, PmiInShell, LauncherMissing];
+        [PmiMismatch, MpiLauncherMismatch, PmiUsedUp, PmiFdStale, PmiInShell, MpiVariablesStale,
+         LauncherMissing];
     Component "component" "Open MPI cannot open a component" [MpiTransportMissing];
     RequestedComponent "requested-component" "Open MPI lacks a component that it was asked for" [];
     Fabric "fabric" "MPI finds no way to send" [MpiTransportMissing];
@@ -98,17 +102,22 @@ symptoms! {
     GpuBuffers "gpu-buffers" "the MPI lacks GPU support" [MpiNoGpu];
     ProtectedMemory "protected-memory" "the program touched memory that is closed to it" [MpiNoGpu];
     NearStack "near-stack" "the program crashed at a high address" [StackLow, MpiNoGpu];
-    Crash "crash" "the program crashed" [MpiNoGpu];
+    Crash "crash" "the program crashed" [StackLow, MpiNoGpu];
+    Caught "caught" "Fortran's runtime has reported a signal" [];
     MpiFrame "mpi-frame" "a backtrace leads through MPI" [];
     Frame "frame" "the program printed a backtrace" [];
     InvalidArgument "invalid-argument" "the kernel refused a call's arguments" [];
     NcclFailed "nccl-failed" "NCCL failed, and its warning says why" [];
-    // The next two are in no row. The first is for last words that mention the GPU, and the second
-    // for a step that failed where its output cannot be read.
+    NcclArgument "nccl-argument" "NCCL refuses an argument" [LauncherMismatch];
+    // The next four are in no row. This one is for last words that mention the GPU.
     AboutGpu "about-gpu" "the program complains of the GPU"
         [GpuNotRequested, DriverMissing, GpuLost, GpuMissing, GpuDenied, MaskInvalid, MaskMismatch,
          ContainerNoGpu, LibcudaStub, LibcudaCompat, LibcudaDamaged, LibcudaMissing, DriverTooOld,
          ArchUnsupported, LibraryMissing, FrameworkCpuOnly, MaskHidden];
+    SilentMpirun "silent-mpirun" "mpirun failed, and no word of its own is seen"
+        [LauncherNested, RanksExceedCpus];
+    // These two are for a step whose output cannot be read, or says nothing.
+    Segfault "segfault" "the step died of a segmentation fault" [StackLow];
     Unread "unread" "the step failed"
         [AddressSpaceLow, RendezvousUnreachable, InterfaceMissing];
     Echo "echo" "it follows from another failure" [];
@@ -130,7 +139,7 @@ impl Symptom {
         let is_of_crash = (Self::ProtectedMemory..=Self::Frame).contains(&self);
         let needs_another_line = matches!(
             self,
-            Self::PinningCall | Self::InvalidArgument | Self::NcclFailed
+            Self::PinningCall | Self::InvalidArgument | Self::NcclFailed | Self::NcclArgument
         );
         let is_not_found = matches!(self, Self::NoCommand | Self::NoPythonModule);
         self.has_cause() && !is_of_crash && !needs_another_line && !is_not_found

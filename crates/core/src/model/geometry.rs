@@ -16,6 +16,8 @@ pub struct Geometry {
     /// So many ranks were seen to work on one GPU, while the step's others idled.
     pub piled_ranks: Option<u32>,
     pub network: Option<Network>,
+    /// The ranks' `WORLD_SIZE`, where it is needed.
+    pub world_size: Option<u32>,
 }
 
 /// What Slurm granted. A batch step is one task on one node.
@@ -180,6 +182,8 @@ pub enum LoneRank {
     AwaitsTasks(u32),
     /// Lightning has begun a run of one rank, and was meant for so many devices.
     TrainsAlone(u32),
+    /// Every task has come to its store, and it waits for more.
+    AwaitsRanks,
     /// It is not on the first node, and keeps trying a `MASTER_ADDR` that is a loopback.
     CallsLoopback,
 }

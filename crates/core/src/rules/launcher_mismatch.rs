@@ -1,11 +1,14 @@
 use crate::{
     checks::geometry::{
         correction::{Correction, request, tasks_on_each_node},
-        counted,
+        counted, size_from_slurm,
     },
     code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
-    failure::{Inquiry, symptom::Symptom},
-    model::{finding::Finding, geometry::Layout},
+    failure::{Inquiry, quote::Quote, symptom::Symptom},
+    model::{
+        finding::Finding,
+        geometry::{Geometry, Layout},
+    },
 };
 
 pub const RULE: Rule = Rule {
@@ -26,7 +29,8 @@ A launcher's nodes or ranks are not the step's.
 **Cause.** torchrun, accelerate and DeepSpeed read no `SLURM_*` variable. With too many nodes, \
 or one node rank on every node, they wait in silence for 10 to 15 minutes. With too few, each \
 node trains its own model and the job succeeds. Lightning does the reverse: once `SLURM_NTASKS` \
-is set it starts no rank, and needs srun and a task for each device.
+is set it starts no rank, and needs srun and a task for each device. Ranks that srun \
+starts need a world size that is its count of tasks.
 
 **Evidence.** The launcher's options or its config file, the step's nodes and tasks, and how \
 long it has been idle.
@@ -51,8 +55,10 @@ const EXAMPLE: &str = r#"{
 fn confirm(inquiry: &Inquiry) -> Option<Finding> {
     let geometry = inquiry.facts().geometry.known()?;
     let layout = &geometry.layout;
-    if inquiry.symptom == Symptom::TaskCount {
-        return of_lightning(inquiry, layout);
+    match inquiry.symptom {
+        Symptom::TaskCount => return of_lightning(inquiry, layout),
+        Symptom::RankRange | Symptom::NcclArgument => return of_small_world(inquiry, geometry),
+        _ => {}
     }
     let launcher = geometry.launcher.as_ref()?;
     let (wanted, started) = (launcher.settings.least, launcher.count_in(layout));
@@ -107,4 +113,35 @@ fn of_lightning(inquiry: &Inquiry, layout: &Layout) -> Option<Finding> {
         "{}, and run it with `srun`",
         request(layout, &options)
     )))
+}
+
+/// NCCL says only "invalid argument" unless it is asked for its warnings.
+fn of_small_world(inquiry: &Inquiry, geometry: &Geometry) -> Option<Finding> {
+    let (line, tasks) = (inquiry.line, geometry.layout.tasks);
+    let size = match inquiry.symptom {
+        Symptom::RankRange => size_in(line)?,
+        _ => geometry.world_size?,
+    };
+    if geometry.launcher.is_some() || size >= tasks {
+        return None;
+    }
+    let has_variable = geometry.world_size == Some(size);
+    let message = format!("the step has {tasks} tasks, and its ranks have a world size of {size}");
+    Some(
+        Finding::new(Code::LauncherMismatch, message)
+            .evidence(has_variable.then(|| format!("WORLD_SIZE={size}")))
+            .help(size_from_slurm(tasks, has_variable)),
+    )
+}
+
+/// The line ends in the size, or in a range up to the last rank.
+fn size_in(line: &Quote) -> Option<u32> {
+    let text = line.for_lookup().trim_end();
+    let last: u32 = text
+        .trim_end_matches(']')
+        .rsplit([' ', '/'])
+        .next()?
+        .parse()
+        .ok()?;
+    last.checked_add(text.ends_with(']').into())
 }

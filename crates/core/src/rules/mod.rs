@@ -54,6 +54,7 @@ registry! {
     mod mask_order => MaskOrder "mask-order";
     mod mask_foreign => MaskForeign "mask-foreign";
     mod export_disabled => ExportDisabled "export-disabled";
+    mod mpi_variables_stale => MpiVariablesStale "mpi-variables-stale";
     mod pmi_mismatch => PmiMismatch "pmi-mismatch";
     mod pmi_singletons => PmiSingletons "pmi-singletons";
     mod pmi_in_shell => PmiInShell "pmi-in-shell";
@@ -102,6 +103,7 @@ registry! {
     mod ranks_exceed_gpus => RanksExceedGpus "ranks-exceed-gpus";
     mod ranks_exceed_cpus => RanksExceedCpus "ranks-exceed-cpus";
     mod ranks_share_gpu => RanksShareGpu "ranks-share-gpu";
+    mod ranks_uneven => RanksUneven "ranks-uneven";
     mod ntasks_overridden => NtasksOverridden "ntasks-overridden";
     mod interface_missing => InterfaceMissing "interface-missing";
     mod rdma_unused => RdmaUnused "rdma-unused";

@@ -27,8 +27,8 @@ A launcher has more ranks than the job has slots or CPUs for.
 workers of torchrun, accelerate and DeepSpeed share the CPUs of one task, which is one CPU \
 unless `--cpus-per-task` says more.
 
-**Evidence.** `mpirun`'s refusal, and the job's tasks and CPUs; or the CPUs that a running \
-launcher is confined to.
+**Evidence.** `mpirun`'s refusal or its caller's report of it, and the job's tasks and CPUs; or \
+the CPUs that a running launcher is confined to.
 
 **Cure.** For `mpirun`, ask for `--ntasks`. For the others, ask for `--cpus-per-task`, and \
 repeat it on srun's line: Slurm 22.05 to 23.02 do not pass it on.
@@ -84,13 +84,16 @@ fn confirm(inquiry: &Inquiry) -> Option<Finding> {
         .launcher
         .as_ref()
         .filter(|it| it.kind == Kind::Mpirun);
-    let ranks = inquiry
-        .line
-        .number_after("to satisfy the")
-        .or(mpirun.and_then(|it| it.settings.workers));
+    let ranks = match inquiry.symptom {
+        Symptom::Slots => {
+            let refused = inquiry.line.number_after("to satisfy the");
+            refused.or(mpirun.and_then(|it| it.settings.workers))
+        }
+        _ => Some(inquiry.failure.mpirun_call.as_ref()?.ranks?),
+    };
     let cpus = layout.cpus_here.saturating_mul(layout.job_nodes);
     let wanted = ranks.unwrap_or(cpus);
-    if inquiry.symptom != Symptom::Slots || layout.slots == 0 || wanted <= layout.slots {
+    if layout.slots == 0 || wanted <= layout.slots {
         return None;
     }
     let of_ranks = ranks.map_or("its ranks".to_owned(), |it| counted(it, "rank"));

@@ -2,7 +2,7 @@ use std::ops::Range;
 
 use crate::{
     code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
-    failure::Inquiry,
+    failure::{Inquiry, settings::Overflow, symptom::Symptom},
     model::finding::Finding,
 };
 
@@ -22,12 +22,15 @@ const EXPLANATION: &str = "\
 The program ran out of stack.
 
 **Cause.** Fortran compilers put arrays on the stack, and Slurm gives a job the limit of the shell \
-that submitted it, most often 8 MiB. Endless recursion looks the same. A segmentation fault whose \
-address is not printed is not reported, since nothing tells it from a bug.
+that submitted it, most often 8 MiB. Endless recursion looks the same. Without one of the signs below, \
+nothing tells a segmentation fault from a bug, and it is not reported.
 
-**Evidence.** The address of the fault, which UCX prints, and the limit.
+**Evidence.** The limit, and one of these: the address of the fault, which UCX prints; a function \
+that takes more than the limit; or no backtrace from gfortran's runtime, which prints one for any \
+other crash.
 
-**Cure.** Put `ulimit -s unlimited` in the script, before srun.
+**Cure.** Put `ulimit -s unlimited` in the script, before srun. OpenMP's threads take their limit \
+from `OMP_STACKSIZE` instead.
 ";
 
 const EXAMPLE: &str = r#"{
@@ -41,16 +44,37 @@ const PAGE: u64 = 4096;
 
 fn confirm(inquiry: &Inquiry) -> Option<Finding> {
     let limit = inquiry.failure.stack_limit?;
-    let digits = inquiry.line.word_after("at address 0x")?;
-    let address = u64::from_str_radix(digits.for_lookup(), 16).ok()?;
-    // A loop that runs off the stack's top fails at the first byte of a page.
-    if !STACKS.contains(&address) || address.is_multiple_of(PAGE) {
-        return None;
-    }
+    let mut cure = "ulimit -s unlimited";
+    let sign = match (inquiry.symptom, &inquiry.failure.overflow) {
+        (Symptom::NearStack, _) if is_at_stack(inquiry) => {
+            "it failed at an address where only the stack can be".to_owned()
+        }
+        (_, Some(Overflow::Frame(bytes))) => {
+            format!(
+                "it crashed, and has a function that takes {} KiB",
+                bytes >> 10
+            )
+        }
+        (_, Some(Overflow::Unreported { has_threads })) => {
+            if *has_threads {
+                cure = "ulimit -s unlimited; export OMP_STACKSIZE=1G";
+            }
+            "gfortran's runtime had no room to print the backtrace that any other crash gets"
+                .to_owned()
+        }
+        (_, None) => return None,
+    };
     let message = format!("the program outgrew its stack of {} KiB", limit >> 10);
     Some(
         Finding::new(Code::StackLow, message)
-            .evidence(["it failed at an address where only the stack can be"])
-            .help("put `ulimit -s unlimited` in the script, before the program"),
+            .evidence([sign])
+            .help(format!("put `{cure}` in the script, before the program")),
     )
+}
+
+fn is_at_stack(inquiry: &Inquiry) -> bool {
+    let digits = inquiry.line.word_after("at address 0x");
+    let address = digits.and_then(|it| u64::from_str_radix(it.for_lookup(), 16).ok());
+    // A loop that runs off the stack's top fails at the first byte of a page.
+    address.is_some_and(|it| STACKS.contains(&it) && !it.is_multiple_of(PAGE))
 }

@@ -85,6 +85,11 @@ pub fn holds_all_cpus(step: &Step, environment: &Environment) -> bool {
     has_all && !overlaps && step.leader.is_none()
 }
 
+pub fn has_cpus_without_slots(step: &Step, environment: &Environment) -> bool {
+    let layout = of(step, environment);
+    layout.slots < layout.cpus_here
+}
+
 #[cfg(test)]
 mod tests {
     use super::count_at;

@@ -29,7 +29,10 @@ use preflight_core::{
 use wire::step::{Step, StepId};
 
 use self::{command::Found, signs::Signs};
-pub use self::{layout::holds_all_cpus, watch::Watch};
+pub use self::{
+    layout::{has_cpus_without_slots, holds_all_cpus},
+    watch::Watch,
+};
 use crate::{engine::Subject, launch::launchers, outcome::FirstTask, shell::Script, view::View};
 
 /// A launcher that was last seen longer before a step's end is not what failed.
@@ -126,6 +129,7 @@ pub fn at_end(
             .unwrap_or(&environment);
         Ok(Geometry {
             network: Some(network::of(&view, of_ranks, &layout)),
+            world_size: of_ranks.number("WORLD_SIZE"),
             layout,
             launcher,
             ..Geometry::default()

@@ -11,10 +11,13 @@ use wire::step::{Step, StepId};
 
 use crate::srun::Srun;
 
+pub fn is_daemon(word: &OsString) -> bool {
+    DAEMONS.iter().any(|it| Path::new(word).ends_with(it))
+}
+
 /// Whether srun's `words` start daemons, and ask for CPUs of their own. An srun with
 /// `--external-launcher` does not, and cannot be parsed.
 pub fn would_wait(words: &[OsString], environment: &Environment) -> bool {
-    let is_daemon = |word: &OsString| DAEMONS.iter().any(|it| Path::new(word).ends_with(it));
     // The first test spares every other srun a second reading of its options.
     words.iter().any(is_daemon)
         && Srun::parse(words, environment).is_some_and(|srun| is_daemon(&srun.command[0]))

@@ -23,6 +23,7 @@ use preflight_core::model::{
     program::Program,
 };
 
+pub use self::{open_mpi::parameters_of_mpirun, python::lacks_mpi4py};
 use crate::{
     elf::{Elf, starts_with_any},
     launch::Launch,

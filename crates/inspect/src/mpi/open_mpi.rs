@@ -1,6 +1,9 @@
 //! Open MPI: from version 5 it speaks PMIx alone, and before that whatever its components do.
 
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
 use preflight_core::model::{
     environment::Environment,
@@ -13,6 +16,7 @@ use preflight_core::model::{
 use super::{library::Library, text};
 use crate::{
     elf::{Elf, starts_with_any},
+    launch::Launch,
     view::View,
 };
 
@@ -154,6 +158,29 @@ pub fn settings(view: &View, home: &Path, environment: &Environment) -> Vec<Sett
         }
     }
     settings
+}
+
+/// All that its files and variables set, as one text. `None` unless `mpirun` is Open MPI's.
+pub fn parameters_of_mpirun(
+    view: &View,
+    mpirun: &OsStr,
+    environment: &Environment,
+) -> Option<String> {
+    let launch = Launch::read(view, &[mpirun.into(), "true".into()], environment);
+    let launcher = launch.launcher.filter(|it| it.is_open_mpi)?;
+    let real = view.real(launcher.path.as_ref()).ok()?;
+    let home = real.parent()?.with_file_name("lib");
+    let of_files = settings(view, &home, environment).into_iter();
+    let variables = environment.entries().iter().map(|it| it.to_string_lossy());
+    let of_variables = variables
+        .filter(|it| it.contains("_MCA_"))
+        .map(String::from);
+    Some(
+        of_files
+            .map(|it| it.name + &it.value)
+            .chain(of_variables)
+            .collect(),
+    )
 }
 
 fn refuse_steering(library: &mut Library, home: &Path) -> Result<(), String> {

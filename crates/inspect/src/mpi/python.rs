@@ -137,6 +137,14 @@ pub fn mpi(launch: &Launch, how: &Invocation, interpreter: &Elf) -> Result<Optio
     Ok(None)
 }
 
+/// False unless the launch is of a Python whose packages are known.
+pub fn lacks_mpi4py(launch: &Launch) -> bool {
+    launch.invocation().is_some()
+        && launch
+            .python()
+            .is_ok_and(|it| it.module("mpi4py").is_none())
+}
+
 fn is_starting_extension(python: &Python, file: &Path) -> Result<bool, String> {
     if file.extension() != Some("so".as_ref()) {
         return Ok(false);

@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use preflight_core::{
     model::{
         environment::Environment,
-        mpi::{Connection, Memlock, Pmi, Shell, TYPE},
+        mpi::{Connection, INSIDE_ORTE, Memlock, OF_RUNNING_MPI, Pmi, Shell, TYPE},
         program::Program,
     },
     moment::Moment,
@@ -93,6 +93,21 @@ pub fn connection(
         // Neither a TaskProlog nor the watcher has the descriptors of a program.
         (StepId::Srun(_), _) => None,
     }
+}
+
+/// Nothing serves a batch script, so such variables are its submitter's. What the script starts may
+/// have them from an `mpirun` of its own.
+pub fn inherited(step: &Step, moment: Moment, environment: &Environment) -> Vec<String> {
+    let is_set = |name: &&str| environment.get(name).is_some();
+    let is_script = step.id == StepId::Batch
+        && matches!(moment, Moment::TaskStart | Moment::TaskProlog | Moment::End);
+    if !is_script || ![INSIDE_ORTE, "PMIX_NAMESPACE"].iter().any(is_set) {
+        return Vec::new();
+    }
+    // Under another MPI or none, Open MPI's parameters are the user's own.
+    let is_stale = |name: &&str| is_set(&INSIDE_ORTE) || !name.starts_with("OMPI_MCA_");
+    let names = OF_RUNNING_MPI.into_iter().filter(is_set).filter(is_stale);
+    names.map(str::to_owned).collect()
 }
 
 /// Ranks on one node seldom need RDMA, so there only a failure calls for the limit.

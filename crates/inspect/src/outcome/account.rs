@@ -10,6 +10,7 @@ use wire::step::StepId;
 use super::{
     FirstTask,
     memory::Seen,
+    stack,
     suspects::{self, Suspect},
 };
 use crate::{
@@ -32,10 +33,33 @@ pub struct Account {
     /// How many they were, whichever of them failed.
     pub gpu_users: usize,
     pub uses_container: bool,
+    /// Its script may have sent a program's stderr elsewhere.
+    pub moves_stderr: bool,
     /// It ended by a signal such as SIGKILL.
     pub was_killed: bool,
     /// A later step has succeeded, perhaps in its place.
     pub was_followed: bool,
+}
+
+/// What the step of `mpirun`'s daemons saw of the ranks. It succeeds whatever becomes of them, so the
+/// batch step takes them for its own.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ranks {
+    pub suspects: Vec<Suspect>,
+    pub sharers: Vec<String>,
+}
+
+impl Ranks {
+    pub fn of(seen: &Seen, end: Instant) -> Self {
+        let mut suspects = seen.suspects.clone();
+        if let Some(process) = &seen.mpi_user {
+            add_loaded_mpi(&mut suspects, process, end);
+        }
+        Self {
+            suspects,
+            sharers: seen.sharers.clone(),
+        }
+    }
 }
 
 impl Account {
@@ -66,7 +90,10 @@ impl Account {
             match alive.find(|it| it.name == read.name) {
                 // A process is looked at for its CUDA software alone.
                 Some(Suspect { facts, .. }) => {
-                    (facts.program, facts.around_mpi) = (read.facts.program, read.facts.around_mpi)
+                    let seen_lack = facts.around_mpi.without_gpu.take();
+                    (facts.program, facts.around_mpi) = (read.facts.program, read.facts.around_mpi);
+                    facts.around_mpi.without_gpu =
+                        facts.around_mpi.without_gpu.take().or(seen_lack);
                 }
                 None => suspects.push(read),
             }
@@ -88,6 +115,7 @@ impl Account {
             uses_container: engine.step.container
                 || script.starts_container
                 || suspects.iter().any(is_contained),
+            moves_stderr: stack::moves_stderr(script),
             suspects,
             sharers: seen.sharers.clone(),
             gpu_users: seen.sharers.len(),

@@ -33,12 +33,7 @@ impl Case<'_> {
         } else {
             return None;
         };
-        let is_option = |word: &str| word.starts_with('-') && word.contains(option);
-        let sets_it = |line: &str| {
-            let rest = line.split_once("ulimit ").map(|(_, rest)| rest);
-            rest.is_some_and(|rest| rest.split(' ').any(is_option))
-        };
-        if self.script.text.lines().any(sets_it) || self.may_set_limits_elsewhere() {
+        if self.may_set_limit(option) {
             return None;
         }
         // `--propagate` puts a U before the number. The inspector has slurmd's own limits.
@@ -47,6 +42,16 @@ impl Case<'_> {
             soft: passed_on.trim_start_matches('U').parse().ok()?,
             hard: getrlimit(resource).ok()?.1,
         })
+    }
+
+    /// `option` is `ulimit`'s letter for it.
+    pub(super) fn may_set_limit(&self, option: char) -> bool {
+        let is_option = |word: &str| word.starts_with('-') && word.contains(option);
+        let sets_it = |line: &str| {
+            let rest = line.split_once("ulimit ").map(|(_, rest)| rest);
+            rest.is_some_and(|rest| rest.split(' ').any(is_option))
+        };
+        self.script.text.lines().any(sets_it) || self.may_set_limits_elsewhere()
     }
 
     /// Whether a file that the script names, as one to source or to run, has a way to.

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use preflight_core::{
     checks,
     code::{Code, Grade, Severity},
-    failure::{self, Failure, last_words::LastWords, symptom::Symptom},
+    failure::{self, Failure, last_words::LastWords, lines::Hit, symptom::Symptom},
     model::finding::Finding,
 };
 
@@ -39,18 +39,37 @@ impl Ending<'_> {
             self.causes_in_logs(end)
         };
         if !has_own_words {
-            // A program that the shell became dies without a word.
-            let is_mute = end == StepEnd::Failed && in_logs.is_empty();
-            if !is_mute || symptom != Symptom::IllegalInstruction {
+            let sign = in_logs
+                .is_empty()
+                .then(|| self.sign_without_words(&words, symptom));
+            let Some(Some(sign)) = sign else {
                 return in_logs;
-            }
-            words.found = LastWords::of_symptoms(&[symptom]);
+            };
+            words.found = LastWords {
+                last: vec![sign],
+                earlier: words.found.earlier,
+                ..LastWords::default()
+            };
         }
         let cause = self.cause_of(&words, &self.script());
         match cause {
             Some(cause) if cause.code != Code::CauseUnknown || in_logs.is_empty() => vec![cause],
             _ => in_logs,
         }
+    }
+
+    /// A program that the shell became dies without a word. So does an `mpirun` that finds itself
+    /// inside MPI, or whose caller keeps its words.
+    fn sign_without_words(&self, words: &Words, symptom: Symptom) -> Option<Hit> {
+        let is_mute = !words.found.have_own_reason;
+        if is_mute && matches!(symptom, Symptom::IllegalInstruction | Symptom::Segfault) {
+            return Some(Hit::of(symptom));
+        }
+        if is_mute && self.script().ends_with_mpirun() {
+            return Some(Hit::of(Symptom::SilentMpirun));
+        }
+        let reported = words.found.silent_mpirun.clone();
+        reported.or_else(|| self.mpirun_in_drivers_files())
     }
 
     /// Whether the words are those of a command that the script expects to fail, and it has gone on
@@ -148,7 +167,10 @@ impl Ending<'_> {
         }
         let script = self.script();
         let account = self.account(&script);
-        let words = LastWords::of_symptoms(&[symptom]);
+        let words = match symptom {
+            Symptom::Segfault => LastWords::of_symptoms(&[symptom, Symptom::Unread]),
+            _ => LastWords::of_symptoms(&[symptom]),
+        };
         let case = Case {
             task: self.task,
             script: &script,

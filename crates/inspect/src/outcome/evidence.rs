@@ -16,7 +16,6 @@ use wire::step::StepId;
 use super::{FirstTask, account::Account, files::Files as Examined, settings::slurm_variables};
 use crate::{
     engine::Engine,
-    launch,
     python::prefix_of,
     shell::{Script, requests},
 };
@@ -58,7 +57,10 @@ impl Case<'_> {
 
         let may_lack_room = account.facts.holds_nvidia_gpu()
             && (self.words.has(Symptom::OutOfMemory) || self.words.has(Symptom::Unread));
+        let stack_limit = self.stack_limit();
         let mut failure = Failure {
+            overflow: stack_limit.and_then(|limit| self.overflow(&account, limit)),
+            mpirun_call: self.mpirun_call(),
             is_inner_step: account.step != engine.step.id,
             is_elsewhere: false,
             gpu_users: account.gpu_users,
@@ -86,7 +88,7 @@ impl Case<'_> {
             mpi_types: self.mpi_types(&engine.step),
             transport: self.transport(),
             lacks_toolkit: !account.uses_container && self.lacks_toolkit(),
-            stack_limit: self.stack_limit(),
+            stack_limit,
             soft_limit: self.soft_limit(engine),
             tmpdir: self.tmpdir(),
             cpu_share: self.cpu_share(&engine.step),
@@ -166,14 +168,12 @@ impl Case<'_> {
             .words
             .find(Symptom::NoModuleCommand)
             .filter(of_module_system);
-        let last = self.script.last_command().first();
         let mut shell = Shell {
             is_bash: self.script.is_bash,
             has_module_function: environment.pairs().any(is_function),
             sets_paths: self.script.sets_paths,
             broken_module_function: complaint.map(|hit| hit.line.clone()),
-            ends_with_mpirun: last.is_some_and(|it| launch::is_mpirun(it.as_ref()))
-                && !self.words.are_a_steps,
+            ends_with_mpirun: self.script.ends_with_mpirun() && !self.words.are_a_steps,
             lost_modules,
             started_bare,
             exports_a_list: environment.recordable(EXPORT).is_none(),

@@ -38,6 +38,7 @@ impl Exit {
             0 => Self::Success,
             _ if FROM_OUTSIDE.contains(&(code - SIGNAL_BASE)) => Self::Ended,
             _ if code == SIGNAL_BASE + libc::SIGILL => Self::Failed(Symptom::IllegalInstruction),
+            _ if code == SIGNAL_BASE + libc::SIGSEGV => Self::Failed(Symptom::Segfault),
             LOADER_FAILED => Self::Failed(Symptom::Library),
             // slurmstepd exits with the errno of a failed `exec`.
             SHELL_CANNOT_RUN | libc::ENOEXEC => Self::Failed(Symptom::ExecFormat),

@@ -1,11 +1,13 @@
-//! Whether a program for x86-64 has instructions that this processor lacks.
+//! What a program's x86-64 code needs: of the processor, and of the stack.
 
 use std::{
     fs::File,
     io::{BufRead, BufReader},
 };
 
-use iced_x86::{CpuidFeature as Feature, Decoder, DecoderOptions, Mnemonic};
+use iced_x86::{
+    CpuidFeature as Feature, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register,
+};
 
 use crate::elf::Elf;
 
@@ -37,11 +39,7 @@ pub fn lacking_extension(elf: &mut Elf) -> Option<&'static str> {
         .filter(|(_, name)| !flags.split(' ').any(|flag| flag == *name))
         .collect();
 
-    let (offset, size) = elf
-        .section(".text")
-        .ok()?
-        .filter(|(_, size)| *size <= LARGEST_CODE)?;
-    let code = elf.bytes_at(offset, size as usize).ok()?;
+    let code = code_of(elf)?;
     let mut found = None;
     for instruction in Decoder::new(64, &code, DecoderOptions::NONE) {
         if instruction.mnemonic() == Mnemonic::Cpuid {
@@ -51,4 +49,32 @@ pub fn lacking_extension(elf: &mut Elf) -> Option<&'static str> {
         found = found.or_else(|| lacking.iter().find(|(feature, _)| needed.contains(feature)));
     }
     found.map(|(_, name)| *name)
+}
+
+/// The most bytes of stack that one function takes, where its compiler knew how many.
+pub fn largest_frame(elf: &mut Elf) -> Option<u64> {
+    let code = code_of(elf).filter(|_| cfg!(target_arch = "x86_64"))?;
+    let instructions = Decoder::new(64, &code, DecoderOptions::NONE).into_iter();
+    instructions.filter_map(|it| stack_taken_by(&it)).max()
+}
+
+fn stack_taken_by(instruction: &Instruction) -> Option<u64> {
+    let operands = (instruction.op0_register(), instruction.op1_kind());
+    let bytes = match (instruction.mnemonic(), operands) {
+        (Mnemonic::Sub, (Register::RSP, OpKind::Immediate32to64)) => instruction.immediate32to64(),
+        // Under -fstack-clash-protection, the end of a loop that takes a page at a time.
+        (Mnemonic::Lea, (Register::R11, _)) if instruction.memory_base() == Register::RSP => {
+            (instruction.memory_displacement64() as i64).saturating_neg()
+        }
+        _ => return None,
+    };
+    bytes.try_into().ok()
+}
+
+fn code_of(elf: &mut Elf) -> Option<Vec<u8>> {
+    let (offset, size) = elf
+        .section(".text")
+        .ok()?
+        .filter(|(_, size)| *size <= LARGEST_CODE)?;
+    elf.bytes_at(offset, size as usize).ok()
 }

@@ -15,6 +15,8 @@ mod output;
 mod redirected;
 mod role;
 mod settings;
+mod silent_mpirun;
+mod stack;
 pub mod suspects;
 mod telling;
 mod words;
@@ -29,7 +31,12 @@ use preflight_core::{
 use wire::{message::LONGEST_EXPLANATION, observation::Observation, step::Step};
 
 use self::{
-    account::Account, logs::Letter, memory::Seen, notes::Notes, redirected::StepEnd, words::Words,
+    account::{Account, Ranks},
+    logs::Letter,
+    memory::Seen,
+    notes::Notes,
+    redirected::StepEnd,
+    words::Words,
 };
 pub use self::{
     exit::Exit,
@@ -40,7 +47,7 @@ pub use self::{
     role::Role,
     words::prepare,
 };
-use crate::{engine::Engine, shell::Script, view::View};
+use crate::{engine::Engine, mpi::daemons, shell::Script, view::View};
 
 /// The step as its first task on the node found it.
 #[derive(Clone)]
@@ -99,7 +106,11 @@ pub fn conclude(
         .retain(|(step, _)| role == Role::Batch || *step == engine.step.id);
     let has_reading = !notes.suspicions.is_empty() || !seen.logs.is_empty();
     let may_have_aborted = exit == Exit::Ended && role == Role::BesideBatch && has_pmi(task);
-    if role == Role::Batch || matches!(exit, Exit::Failed(_)) || has_reading || may_have_aborted {
+    let has_seen_ranks = role == Role::BesideBatch
+        && !seen.suspects.is_empty()
+        && task.command.first().is_some_and(daemons::is_daemon);
+    let has_failed = matches!(exit, Exit::Failed(_));
+    if role == Role::Batch || has_failed || has_reading || may_have_aborted || has_seen_ranks {
         ask_for_time();
     }
     let mut ending = Ending {
@@ -114,6 +125,9 @@ pub fn conclude(
         ends_in_mid_line: false,
         letters: Vec::new(),
     };
+    if has_seen_ranks {
+        memory.note(Note::Ranks(Ranks::of(&ending.seen, ending.end)));
+    }
     if may_have_aborted {
         ending.leave_account_of_kill();
     }
@@ -250,6 +264,13 @@ impl Ending<'_> {
     }
 
     fn account(&mut self, script: &Script) -> Account {
+        if self.role == Role::Batch
+            && script.ends_with_mpirun()
+            && let Some(Ranks { suspects, sharers }) = self.notes.ranks.take()
+        {
+            self.seen.suspects.splice(..0, suspects);
+            self.seen.sharers = sharers;
+        }
         Account::of_step(self.engine, self.task, script, &self.seen, self.end)
     }
 }

@@ -12,7 +12,7 @@ use wire::{
 };
 
 use super::{
-    account::Account,
+    account::{Account, Ranks},
     logs::{Letter, MOST_LOGS},
 };
 
@@ -23,6 +23,7 @@ pub enum Note {
     CouldUseGpu,
     Suspicion(StepId, Finding),
     FailedStep(Box<Account>),
+    Ranks(Ranks),
     /// What the logs of suspected programs are to be told, should the outcome confirm it.
     Letters(Vec<Letter>),
 }
@@ -35,6 +36,7 @@ impl Note {
             Self::CouldUseGpu => state::COULD_USE_GPU,
             Self::Suspicion(_, finding) => finding.code.name(),
             Self::FailedStep(_) => state::FAILED_STEP,
+            Self::Ranks(_) => state::RANKS,
             Self::Letters(_) => state::LETTERS,
         };
         Notice {
@@ -51,6 +53,7 @@ pub struct Notes {
     pub could_use_gpu: bool,
     pub suspicions: Vec<(StepId, Finding)>,
     pub failed_step: Option<Account>,
+    pub ranks: Option<Ranks>,
     pub letters: Vec<Letter>,
 }
 
@@ -69,6 +72,7 @@ impl Notes {
                 is_new
             }
             Note::FailedStep(account) => self.failed_step.replace(*account).is_none(),
+            Note::Ranks(ranks) => self.ranks.replace(ranks).is_none(),
             Note::Letters(mut letters) => {
                 letters.retain(|letter| !self.letters.contains(letter));
                 let is_new = !letters.is_empty();

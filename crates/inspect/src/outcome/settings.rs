@@ -2,12 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    env,
     path::{Path, PathBuf},
 };
 
 use host::{deadline, slurm::Files};
-use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 use preflight_core::{
     failure::{
         quote::Quote,
@@ -172,20 +171,5 @@ impl Case<'_> {
         let view = self.task.view.clone();
         let search = move || Ok(!folders.iter().any(|it| view.is_file(&it.join(compiler))));
         deadline::until(self.end, "looking for a compiler", search).unwrap_or(false)
-    }
-
-    /// `None` if there is none, if the script sets its own, or if an address does not show a stack.
-    pub(super) fn stack_limit(&self) -> Option<u64> {
-        self.words.find(Symptom::NearStack)?;
-        let randomness = fs::read_to_string("/proc/sys/kernel/randomize_va_space").ok()?;
-        if randomness.trim() == "0" || self.script.text.contains("ulimit -s") {
-            return None;
-        }
-        // `--propagate` puts a U before the number. The inspector has slurmd's own limits.
-        let bytes = match self.task.environment.text("SLURM_RLIMIT_STACK") {
-            Some(value) => value.trim_start_matches('U').parse().ok()?,
-            None => getrlimit(Resource::RLIMIT_STACK).ok()?.0,
-        };
-        (bytes != RLIM_INFINITY).then_some(bytes)
     }
 }

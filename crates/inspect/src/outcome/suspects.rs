@@ -151,6 +151,7 @@ fn read(engine: &mut Engine, task: &FirstTask, started: &Started, end: Instant) 
         .filter(|_| !started.knows_libraries)
     {
         (program.mpi, program.steered, facts.around_mpi.without_gpu) = (None, None, None);
+        facts.around_mpi.lacks_mpi4py = false;
     }
     Suspect {
         name: name_of(&started.words),

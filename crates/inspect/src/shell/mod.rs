@@ -128,6 +128,11 @@ impl Script {
         self.at_last_srun.is_some() && !self.has_program_after_srun
     }
 
+    pub fn ends_with_mpirun(&self) -> bool {
+        let name = self.last_command().first();
+        name.is_some_and(|it| launch::is_mpirun(it.as_ref()))
+    }
+
     /// The command of its last program. Empty if an srun comes later.
     pub fn last_command(&self) -> &[OsString] {
         let last = self.programs.last().filter(|_| !self.ends_with_srun());

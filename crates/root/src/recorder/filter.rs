@@ -24,9 +24,7 @@ const KINDS_OF_UNKNOWN: u32 = 127;
 pub fn is_fit_to_keep(Notice { key, text, .. }: &Notice) -> bool {
     const LARGEST_SUSPICION: usize = 8 << 10;
     let is_suspicion = Code::NAMES.contains(&key.as_str()) && text.len() <= LARGEST_SUSPICION;
-    is_suspicion
-        || key == state::LETTERS
-        || [state::USED_GPU, state::COULD_USE_GPU, state::FAILED_STEP].contains(&key.as_str())
+    is_suspicion || state::NOTES.contains(&key.as_str())
 }
 
 pub struct Filter<'a, F> {

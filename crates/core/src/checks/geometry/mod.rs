@@ -6,14 +6,17 @@ mod lone_rank;
 #[cfg(test)]
 mod tests;
 
-pub use self::launcher::{LONG_WAIT, SHORT_WAIT, busy_port, nested};
+pub use self::{
+    launcher::{LONG_WAIT, SHORT_WAIT, busy_port, nested},
+    lone_rank::size_from_slurm,
+};
 use crate::model::{finding::Finding, geometry::Geometry};
 
 /// The one thing that is wrong with how the ranks are started and meet.
 pub fn fault(geometry: &Geometry) -> Option<Finding> {
     match (&geometry.launcher, geometry.lone_rank) {
         (Some(launcher), _) => launcher::fault(launcher, &geometry.layout),
-        (None, Some(rank)) => Some(lone_rank::fault(rank, &geometry.layout)),
+        (None, Some(rank)) => Some(lone_rank::fault(rank, geometry)),
         (None, None) => None,
     }
 }

@@ -151,8 +151,9 @@ impl Watch {
     ) -> Vec<Finding> {
         self.examined.retain(|pid, _| parents.contains_key(pid));
         self.launchers.retain(|pid, _| parents.contains_key(pid));
-        self.ranks
-            .retain(|pid, it| parents.contains_key(pid) && it.started.elapsed() < LIFETIME);
+        self.ranks.retain(|pid, it| {
+            parents.contains_key(pid) && it.is_in_doubt() && it.started.elapsed() < LIFETIME
+        });
         self.pile.users.retain(|pid| parents.contains_key(pid));
         self.scene.parents = parents;
         self.sweeps = self.sweeps.wrapping_add(1);

@@ -16,7 +16,7 @@ use super::{
     process::{self, Idleness, Running},
 };
 use crate::{
-    geometry::{hosts, network, sockets},
+    geometry::{batch, hosts, network, sockets},
     launch::{
         Launch,
         launchers::{self, table::LIGHTNING},
@@ -28,6 +28,9 @@ use crate::{
 const LIGHTNINGS_PORTS: u32 = 15000;
 /// The classes that start its ranks.
 const LIGHTNINGS_RUNS: [&str; 3] = ["Fabric", "LightningCLI", "Trainer"];
+/// How the names of torch's threads start. Releases that name the first also name the others.
+const STORE_THREAD: &str = "pt_tcpstore";
+const GROUP_THREADS: [&str; 3] = ["pt_gloo", "gloo_", "pt_nccl"];
 /// In a job of such a name, Lightning starts its own ranks.
 const SHELL_JOBS: [&str; 2] = ["bash", "interactive"];
 
@@ -37,6 +40,8 @@ pub struct Watched {
     /// Where it will listen, if it is a Lightning that leaves its ranks to Slurm and gets none.
     lightnings_port: Option<u16>,
     may_call_loopback: bool,
+    /// It is the first of several ranks, and has yet to form its process group.
+    may_await_ranks: bool,
     /// Its settings will go wrong if their library starts.
     network: Option<Network>,
     was_on_sockets: bool,
@@ -83,6 +88,9 @@ impl Watched {
                 |size| size > layout.tasks_here,
             );
 
+        let has_peers = layout.tasks > 1 || environment.number("WORLD_SIZE") > Some(1);
+        let may_await_ranks = is_lone && has_peers && environment.number("SLURM_PROCID") == Some(0);
+
         let may_go_wrong = |network: &Network| {
             let gloo_is_cut_off = network
                 .interfaces_of_gloo()
@@ -96,16 +104,25 @@ impl Watched {
         let network = may_span
             .then(|| network::of(&process.view, environment, layout))
             .filter(may_go_wrong);
-        (lightnings_port.is_some() || may_call_loopback || network.is_some()).then(|| Self {
+        let watched = Self {
             process,
             lightnings_port,
             may_call_loopback,
+            may_await_ranks,
             network,
             was_on_sockets: false,
             idleness: Idleness::default(),
             sockets: Default::default(),
             started: Instant::now(),
-        })
+        };
+        watched.is_in_doubt().then_some(watched)
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.lightnings_port.is_some()
+            || self.may_call_loopback
+            || self.may_await_ranks
+            || self.network.is_some()
     }
 
     /// Whether it shows a sign that the next look may confirm.
@@ -121,12 +138,39 @@ impl Watched {
         if self.may_call_loopback && idle_seconds > SHORT_WAIT && self.calls_in_vain() {
             lone_rank = Some(LoneRank::CallsLoopback);
         }
+        if self.may_await_ranks && self.awaits_ranks(scene) && idle_seconds > SHORT_WAIT {
+            lone_rank = lone_rank.or(Some(LoneRank::AwaitsRanks));
+        }
         Ok(Geometry {
             layout: scene.layout.clone(),
+            world_size: self.process.environment.number("WORLD_SIZE"),
             lone_rank,
             network: self.look_at_network(idle_seconds > SHORT_WAIT),
             ..Geometry::default()
         })
+    }
+
+    /// torch's store holds rank 0 until all the ranks have connected. Then the group's threads start.
+    fn awaits_ranks(&mut self, scene: &Scene) -> bool {
+        let (pid, layout) = (self.process.pid, &scene.layout);
+        if !process::has_thread(pid, &[STORE_THREAD]) {
+            return false;
+        }
+        self.may_await_ranks = !process::has_thread(pid, &GROUP_THREADS);
+        let tasks = batch::at_work(&scene.parents);
+        let has_only_tasks = tasks.len() == layout.tasks_here as usize && tasks.contains(&pid);
+        if !self.may_await_ranks || !has_only_tasks || !scene.runs_only(&tasks) {
+            return false;
+        }
+        let own = sockets::of_process(pid);
+        let is_accepted = |socket: &&sockets::Socket| {
+            socket.peer_port.is_some() && own.iter().any(|it| it.listens_at(socket.port))
+        };
+        // RPC and other backends listen at ports of their own.
+        let listeners = own.iter().filter(|it| it.peer_port.is_none());
+        own.iter().filter(is_accepted).count() == layout.tasks as usize
+            && listeners.count() == 1
+            && !script_of(&self.process).contains("TCPStore")
     }
 
     /// The program may have set the address anew, so the variable alone proves nothing.
@@ -205,7 +249,7 @@ impl Watched {
             let has_nccl = maps.contains("/libnccl.so") || maps.contains("/libtorch_cuda.so");
             // NCCL loads libibverbs as it starts. Where it cannot, torch's watchdog is the sign.
             let has_started = if network.lacks_verbs {
-                !maps.contains("/libibverbs") && process::has_thread(pid, "pt_nccl_")
+                !maps.contains("/libibverbs") && process::has_thread(pid, &["pt_nccl_"])
             } else {
                 maps.contains("/libibverbs")
             };
