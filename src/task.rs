@@ -34,11 +34,12 @@ use crate::{
 
 pub fn check(spank: &mut Spank) {
     let Some(running) = RUNNING.get() else { return };
-    let environment = Entries::new(spank.environment());
+    // Not copied: each page that a task writes to, and each that it first runs, costs it a fault.
+    let environment: Vec<&OsStr> = spank.environment().collect();
     let question = question(spank, running, &environment);
     let verdict = match posted_verdict(running, &question) {
         Some(verdict) => Ok(verdict),
-        None => wait_for_verdict(question, running, &environment),
+        None => wait_for_verdict(question, running, &Entries::new(environment)),
     };
     let verdict = match verdict {
         Ok(verdict) => verdict,
@@ -47,7 +48,7 @@ pub fn check(spank: &mut Spank) {
             return report_trouble(running, &format!("not checked: {cause}"));
         }
     };
-    if let Err(name) = apply(spank, &verdict, &environment) {
+    if let Err(name) = apply(spank, &verdict) {
         return report_trouble(
             running,
             &format!("not repaired: Slurm refused a change to {name}"),
@@ -74,17 +75,16 @@ pub fn check(spank: &mut Spank) {
     }
 }
 
-fn question(spank: &Spank, running: &Running, environment: &Entries) -> Question {
+fn question(spank: &Spank, running: &Running, entries: &[&OsStr]) -> Question {
     let local_task = spank.number(Number::LocalTask).unwrap_or(0);
-    let entries = environment.list();
     let command = Text::list(spank.command());
-    let observation = Observation::of_devices(&running.devices, &entries);
+    let observation = Observation::of_devices(&running.devices, entries);
     Question {
         local_task,
         has_compared_mounts: local_task == 0,
         pid: process::id(),
         // The first task asks in any case, since the inspector needs its output.
-        likeness: (local_task > 0).then(|| Likeness::of(&command, &observation, &entries)),
+        likeness: (local_task > 0).then(|| Likeness::of(&command, &observation, entries)),
         command,
         observation,
         trial: None,
@@ -227,13 +227,16 @@ fn attachments(
 }
 
 /// Makes all the edits or none. The error is the variable that Slurm refused.
-fn apply<'a>(spank: &mut Spank, verdict: &'a Verdict, original: &Entries) -> Result<(), &'a str> {
+fn apply<'a>(spank: &mut Spank, verdict: &'a Verdict) -> Result<(), &'a str> {
+    let environment: Vec<&OsStr> = spank.environment().collect();
+    let old_value = |(name, _): &(String, _)| value_in(&environment, name).map(OsStr::to_owned);
+    let old_values: Vec<_> = verdict.edits.iter().map(old_value).collect();
     for (done, (name, value)) in verdict.edits.iter().enumerate() {
         if spank.edit(name, value.as_deref().map(OsStr::new)) {
             continue;
         }
-        for (name, _) in &verdict.edits[..done] {
-            spank.edit(name, value_in(&original.list(), name));
+        for ((name, _), old) in verdict.edits[..done].iter().zip(&old_values) {
+            spank.edit(name, old.as_deref());
         }
         return Err(name);
     }

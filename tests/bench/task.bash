@@ -9,7 +9,7 @@ empty=$(median empty-check)
 judge "each further task" "($(median check) - $empty) / $start" starts 0.25 "medians of 210: $(median check) us, and $empty us with no plugin"
 state "the same with 10 times the input" "($(median large-check) - $empty) / $start" starts "median of 210: $(median large-check) us"
 judge "to the last exec of 128 tasks / with no plugin" "1 + $(median wide-added) / $(median wide-without)" times 1.1 \
-  "median of 60 pairs: $(median wide-added) us on $(median wide-without) us"
+  "median of 120 pairs: $(median wide-added) us on $(median wide-without) us"
 
 # shellcheck disable=SC2016 # The cluster expands it.
 samples=$("$here/../cluster/cluster" "$stage" --site "$here/file-server" bash -ec '
