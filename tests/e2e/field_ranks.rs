@@ -11,7 +11,7 @@ const MODEL: &str = "program model
   integer, pointer :: nothing => null()
   call get_command_argument(1, how)
   if (how == 'wild') nothing = 1
-  call step(2000 + command_argument_count())
+  call step(2000 / (1 + len_trim(how)))
 contains
   subroutine step(n)
     real(8), volatile :: field(n, n)
@@ -37,6 +37,7 @@ fn a_crash_without_an_address_is_put_down_to_the_stack_only_on_evidence() {
         "/opt/model",
         "srun /opt/model",
         "mpirun.openmpi /opt/model",
+        "/opt/model >log 2>&1",
         "exec /opt/large",
         "srun /opt/probing",
     ] {
@@ -51,6 +52,9 @@ fn a_crash_without_an_address_is_put_down_to_the_stack_only_on_evidence() {
         "/opt/model wild 2>/dev/null",
         "srun --error=log /opt/model wild",
         "GFORTRAN_ERROR_BACKTRACE=n /opt/model wild",
+        "/opt/model wild >log 2>&1",
+        "/opt/model wild 2>&1 | cat >log; exit 1",
+        "/opt/model small; $(echo /opt/small) wild",
         "/opt/mute wild",
         "/opt/small wild",
         "ulimit -Ss 65536; /opt/large wild",
@@ -75,6 +79,12 @@ END"
 fn a_job_loses_the_variables_of_an_mpi_program_that_submitted_it() {
     let cluster = start!(Site::new());
     let script = "mpirun.openmpi hello-openmpi && hello-openmpi && echo $OMPI_MCA_btl";
+    let of_mpich = "mpirun.mpich hello-mpich && hello-mpich";
+    let wrapper = "printf '#!/bin/sh\\nexec mpirun.mpich -n 1 /usr/bin/sbatch \"$@\"'";
+    cluster.admin(&format!(
+        "{wrapper} | install /dev/stdin /opt/lab/bin/sbatch"
+    ));
+    cluster.assert_quiet(cluster.batch("-n2 --time=1", of_mpich).says("rank 1 of 2"));
     for launcher in ["env", "mpirun.openmpi -n 1 env"] {
         let launcher = format!("{launcher} OMPI_MCA_btl=self,tcp");
         let job = batch_from_mpi(&cluster, &launcher, script);
@@ -160,8 +170,14 @@ raise ValueError('no energy')";
     cluster
         .batch("-n1 -c4", "/opt/orca")
         .told(&["warning[ranks-exceed-cpus]"]);
+    // An exception that nobody raised on purpose is the driver's own affair.
+    cluster.admin("sed 's/^raise.*/{}[0]/' /opt/orca >/opt/orca.py");
+    cluster
+        .batch("-n1 -c4", "python3 /opt/orca.py")
+        .says("KeyError")
+        .told(&[]);
     // That file is now an earlier job's.
-    job("-n1 -c4", "drops false").told(&[]);
+    job("-n1 -c4", "drops false orca").told(&[]);
 }
 
 /// The words are Cobaya's.

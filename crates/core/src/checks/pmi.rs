@@ -8,7 +8,9 @@ use crate::{
     model::{
         facts::Facts,
         finding::{Edit, Finding},
-        mpi::{CHOICE, Choice, Family, INTEL_LIBRARY, Mpi, PMIX_VARIABLES, Pmi, Start, TYPE},
+        mpi::{
+            CHOICE, Choice, Family, INTEL_LIBRARY, Mpi, PMIX_VARIABLES, Pmi, Shell, Start, TYPE,
+        },
     },
 };
 
@@ -51,11 +53,12 @@ fn offered<'a>(facts: &'a Facts, mpi: &Mpi, tasks: u32) -> Option<&'a str> {
     }
 }
 
-/// The process is a rank of some `mpirun`, which serves it in Slurm's place.
+/// The process is a rank of some `mpirun`, which serves it in Slurm's place. A batch script has
+/// such variables only from its submitter.
 pub(crate) fn is_under_mpirun(facts: &Facts) -> bool {
-    ["OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"]
-        .iter()
-        .any(|name| facts.variable(name).is_some())
+    let names = ["OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"];
+    facts.around_mpi.shell != Some(Shell::BatchScript)
+        && names.iter().any(|name| facts.variable(name).is_some())
 }
 
 /// What goes wrong under the type `kind`, if anything is sure to.

@@ -34,6 +34,8 @@ pub struct LastWords {
     pub is_cancelled: bool,
     /// An exception ends them. If they have no symptom, that is the whole story.
     pub have_own_reason: bool,
+    /// The last exception comes from a `raise`.
+    pub are_raised: bool,
     /// A rank died of an error of its own before any failed to reach the others.
     pub lost_a_peer: bool,
     /// How many lines of other text follow them.
@@ -73,6 +75,7 @@ impl LastWords {
                 .any(|hit| hit.symptom == Symptom::Cancelled),
             lost_a_peer: output.has_own_exception_before(Symptom::Rendezvous),
             have_own_reason: output.closing_exception().is_some(),
+            are_raised: output.is_raised_on_purpose(),
             silent_mpirun: output.silent_mpirun(),
             start,
             ..Self::default()

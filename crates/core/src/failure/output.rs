@@ -186,7 +186,7 @@ impl<'a> Output<'a> {
     /// Where a launcher has given up just before an exception that names no cause, and that was raised
     /// on purpose. A program that drives another does so when it misses the results.
     pub fn start_of_childs_failure(&self) -> Option<usize> {
-        let (first, last) = self.exception?;
+        let (first, _) = self.exception?;
         let start = self.lines[first].start;
         let hit = self.hits.iter().rfind(|hit| hit.symptom.has_cause())?;
         let is_launchers = hit.source == "Slurm" || LAUNCHERS.contains(&hit.source);
@@ -197,12 +197,16 @@ impl<'a> Output<'a> {
         let between = &after[..after.partition_point(|line| line.start < start)];
         let gives_up =
             between.len() <= AFTER_CHILD && between.last().is_none_or(|line| is_failing(line.text));
-        let is_statement_of_raise = |line: &Line| line.text.contains(" raise ");
+        (gives_up && self.is_raised_on_purpose()).then_some(hit.place.start)
+    }
+
+    /// Whether the last exception comes from a `raise`.
+    pub fn is_raised_on_purpose(&self) -> bool {
+        let (first, last) = self.exception.unwrap_or_default();
         let last_frame = self.lines[first..last].iter().rev();
-        let is_raised = last_frame
+        last_frame
             .take_while(|line| !line.text.contains("File \""))
-            .any(is_statement_of_raise);
-        (gives_up && is_raised).then_some(hit.place.start)
+            .any(|line| line.text.contains(" raise "))
     }
 
     /// A caller's closing report of an `mpirun` that failed, where that has given no account itself.
@@ -210,6 +214,15 @@ impl<'a> Output<'a> {
         let hit = self.hits.last()?;
         let is_of_mpirun = hit.line.contains("mpirun") || hit.line.contains("mpiexec");
         let is_report = hit.symptom == Symptom::Echo && CALLERS.contains(&hit.source);
+        // Open MPI's refusals all have status 1.
+        let status = ["exit status", "error code"].map(|it| hit.line.word_after(it));
+        if status
+            .iter()
+            .flatten()
+            .any(|it| !it.is_any_of(&["1", "1."]))
+        {
+            return None;
+        }
         let after = self.lines_after(hit);
         let is_last = after.len() <= AFTER_CHILD && !after.iter().any(|it| is_exception(it.text));
         (is_of_mpirun && is_report && is_last && !self.has_launcher_failed(0)).then(|| Hit {

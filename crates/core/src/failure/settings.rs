@@ -77,18 +77,17 @@ pub struct CpuShare {
 
 /// What shows that a crash came of the limit on the stack.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Overflow {
-    /// One of the program's functions takes so many bytes, which is more than the limit.
-    Frame(u64),
-    /// Its runtime reports any other segmentation fault, and needs room on the stack to do so.
-    Unreported { has_threads: bool },
+pub struct Overflow {
+    /// The bytes of a function that takes more than the limit. Without one, the sign is the silence of
+    /// a runtime that reports any other segmentation fault, and needs room on the stack to do so.
+    pub frame: Option<u64>,
+    pub has_threads: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct MpirunCall {
     /// `None` also if anything may let it start more than it has slots.
     pub ranks: Option<u32>,
-    /// Its caller's source gives no child an environment of its own.
+    /// Its caller has started MPI, and passes on the variables that this has set.
     pub has_callers_variables: bool,
 }

@@ -106,6 +106,8 @@ pub struct Settings {
     pub workers: Option<u32>,
     pub meeting: Meeting,
     pub host: Host,
+    /// It was given an empty address, or a list of nodes.
+    pub has_no_address: bool,
     /// 0 for any that is free.
     pub port: u16,
     pub names_port: bool,
@@ -159,6 +161,8 @@ pub struct Copies {
     pub do_same_work: bool,
     /// The task's own script asks for its node's name.
     pub ask_own_name: bool,
+    /// That script draws a random port, or a random id for the run.
+    pub draw_meeting: bool,
 }
 
 /// It has finished loading, has started no worker, and is idle.
@@ -184,6 +188,16 @@ pub enum LoneRank {
     TrainsAlone(u32),
     /// Every task has come to its store, and it waits for more.
     AwaitsRanks,
+    /// Its number is `WORLD_SIZE`, so no group has a place for it.
+    IsLeftOver,
+    /// It is not on the first node, and has a group that no other node is in.
+    RunsApart,
+    /// It listens as rank 0 does, and has gone to another node's store.
+    RepeatsRankZero,
+    /// Its `MASTER_ADDR` is a list of nodes.
+    CallsList,
+    /// As `CallsLoopback`, where its script or its arguments have the address.
+    NamesLoopback,
     /// It is not on the first node, and keeps trying a `MASTER_ADDR` that is a loopback.
     CallsLoopback,
 }

@@ -12,11 +12,11 @@ pub const CRAY_GPU_SWITCH: &str = "MPICH_GPU_SUPPORT_ENABLED";
 pub const OVERLAP: &str = "SLURM_OVERLAP";
 /// By these MPICH knows of a PMIx server.
 pub const PMIX_VARIABLES: [&str; 3] = ["PMIX_NAMESPACE", "PMIX_RANK", "PMIX_VERSION"];
-/// What a PMIx server and Open MPI give a process that runs under them. A user sets none of them but
+/// What a PMIx server, Open MPI and Hydra give a process that runs under them. A user sets none of them but
 /// `OMPI_MCA_ess` and `OMPI_MCA_pmix`, which Open MPI then overwrites.
 #[rustfmt::skip]
-pub const OF_RUNNING_MPI: [&str; 27] = [
-    "OMPI_MCA_ess", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_ess_base_vpid", "OMPI_MCA_orte_bound_at_launch",
+pub const OF_RUNNING_MPI: [&str; 28] = [
+    INSIDE_HYDRA, "OMPI_MCA_ess", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_ess_base_vpid", "OMPI_MCA_orte_bound_at_launch",
     "OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_jobfam_session_dir", "OMPI_MCA_orte_launch",
     "OMPI_MCA_orte_local_daemon_uri", "OMPI_MCA_orte_precondition_transports", "OMPI_MCA_orte_top_session_dir",
     "OMPI_MCA_pmix", "OMPI_UNIVERSE_SIZE", "ORTE_SCHIZO_DETECTION", "PMIX_DSTORE_21_BASE_PATH",
@@ -24,6 +24,8 @@ pub const OF_RUNNING_MPI: [&str; 27] = [
     "PMIX_SERVER_TMPDIR", "PMIX_SERVER_URI2", "PMIX_SERVER_URI21", "PMIX_SERVER_URI3", "PMIX_SERVER_URI4",
     "PMIX_SERVER_URI41", "PMIX_VERSION", "PRTE_LAUNCHED",
 ];
+/// With this one, MPICH's `mpiexec` hangs.
+pub const INSIDE_HYDRA: &str = "HYDI_CONTROL_FD";
 /// With this one, Open MPI 4's `mpirun` exits without a word.
 pub const INSIDE_ORTE: &str = "OMPI_MCA_orte_launch";
 /// What mpirun starts on each node, through srun.

@@ -1,7 +1,7 @@
 use crate::{
     checks::geometry::{
         correction::{Correction, request, tasks_on_each_node},
-        counted, size_from_slurm,
+        counted, small_world,
     },
     code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     failure::{Inquiry, quote::Quote, symptom::Symptom},
@@ -58,6 +58,7 @@ fn confirm(inquiry: &Inquiry) -> Option<Finding> {
     match inquiry.symptom {
         Symptom::TaskCount => return of_lightning(inquiry, layout),
         Symptom::RankRange | Symptom::NcclArgument => return of_small_world(inquiry, geometry),
+        _ if geometry.launcher.is_none() => return of_small_world(inquiry, geometry),
         _ => {}
     }
     let launcher = geometry.launcher.as_ref()?;
@@ -109,29 +110,27 @@ fn of_lightning(inquiry: &Inquiry, layout: &Layout) -> Option<Finding> {
         )
     };
     let options = tasks_on_each_node(&wanted, tasks.max(1));
+    let in_script = if wanted.nodes < layout.nodes {
+        format!("set num_nodes={}; or ", layout.nodes)
+    } else {
+        String::new()
+    };
     Some(finding.evidence([evidence]).help(format!(
-        "{}, and run it with `srun`",
+        "{in_script}{}, and run it with `srun`",
         request(layout, &options)
     )))
 }
 
-/// NCCL says only "invalid argument" unless it is asked for its warnings.
+/// NCCL says only "invalid argument" unless it is asked for its warnings, and a rank that comes after
+/// the others have gone finds nobody to meet.
 fn of_small_world(inquiry: &Inquiry, geometry: &Geometry) -> Option<Finding> {
-    let (line, tasks) = (inquiry.line, geometry.layout.tasks);
     let size = match inquiry.symptom {
-        Symptom::RankRange => size_in(line)?,
+        Symptom::RankRange => size_in(inquiry.line)?,
         _ => geometry.world_size?,
     };
-    if geometry.launcher.is_some() || size >= tasks {
-        return None;
-    }
-    let has_variable = geometry.world_size == Some(size);
-    let message = format!("the step has {tasks} tasks, and its ranks have a world size of {size}");
-    Some(
-        Finding::new(Code::LauncherMismatch, message)
-            .evidence(has_variable.then(|| format!("WORLD_SIZE={size}")))
-            .help(size_from_slurm(tasks, has_variable)),
-    )
+    let layout = &geometry.layout;
+    (geometry.launcher.is_none() && size < layout.tasks)
+        .then(|| small_world(layout, size, geometry.world_size == Some(size)))
 }
 
 /// The line ends in the size, or in a range up to the last rank.

@@ -21,9 +21,9 @@ The batch job has the variables of an MPI process that submitted it.
 
 **Cause.** A program that has called `MPI_Init`, as Python does when it imports mpi4py, has \
 variables that lead to its own launcher. So has a step under `--mpi=pmix`. sbatch passes them on. \
-The job's `mpirun` then refuses to start, or its MPI calls a server that is gone.
+The job's `mpirun` then exits or hangs, or its MPI calls a server that is gone.
 
-**Evidence.** The batch script has `OMPI_MCA_orte_launch` or `PMIX_NAMESPACE`, and no server.
+**Evidence.** The batch script has `OMPI_MCA_orte_launch`, `HYDI_CONTROL_FD` or `PMIX_NAMESPACE`.
 
 **Cure.** Start the script with the line in the message. In `fix` and `strict` the variables are \
 unset for you, and your own `OMPI_MCA_*` settings stay.
@@ -31,8 +31,8 @@ unset for you, and your own `OMPI_MCA_*` settings stay.
 
 const EXAMPLE: &str = r#"{"/around_mpi/inherited": ["OMPI_MCA_ess", "PMIX_NAMESPACE"]}"#;
 
-/// Their names would fill a screen. It spares `PMIX_MCA_*`, which a site may need.
-pub(super) const CURE: &str = "unset $(env | grep -oE '^(OMPI_|ORTE_|PRTE_|PMIX_[^M])[^=]*')";
+/// Their names would fill a screen. It spares the user's own parameters.
+pub(super) const CURE: &str = "unset $(env | grep -oE '^(HYDI_|OMPI_MCA_(ess|orte|pmix)|OMPI_UNIV|ORTE_|PRTE_L|PMIX_[^M])[^=]*')";
 
 fn check(facts: &Facts, _: &Ownership) -> Option<Finding> {
     let inherited = &facts.around_mpi.inherited;

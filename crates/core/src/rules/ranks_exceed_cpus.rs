@@ -108,7 +108,10 @@ fn confirm(inquiry: &Inquiry) -> Option<Finding> {
             .evidence((cpus > layout.slots).then_some(cpus_are_no_slots))
             .help(request(
                 layout,
-                &format!("--ntasks={wanted} --cpus-per-task=1"),
+                &format!(
+                    "--ntasks={wanted} --cpus-per-task={}",
+                    (cpus / wanted).max(1)
+                ),
             )),
     )
 }

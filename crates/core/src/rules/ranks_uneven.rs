@@ -50,7 +50,7 @@ fn confirm(inquiry: &Inquiry) -> Option<Finding> {
         let help = request(layout, &tasks_on_each_node(layout, gpus));
         // With one task, the ranks are mdrun's own threads.
         let is_slurms_count =
-            tasks == layout.tasks_here || tasks * layout.job_nodes == layout.slots;
+            tasks == layout.tasks_here || tasks.saturating_mul(layout.job_nodes) == layout.slots;
         return (is_slurms_count && tasks % gpus != 0)
             .then(|| Finding::new(Code::RanksUneven, message).help(help));
     }

@@ -44,27 +44,31 @@ const PAGE: u64 = 4096;
 
 fn confirm(inquiry: &Inquiry) -> Option<Finding> {
     let limit = inquiry.failure.stack_limit?;
-    let mut cure = "ulimit -s unlimited";
-    let sign = match (inquiry.symptom, &inquiry.failure.overflow) {
-        (Symptom::NearStack, _) if is_at_stack(inquiry) => {
-            "it failed at an address where only the stack can be".to_owned()
-        }
-        (_, Some(Overflow::Frame(bytes))) => {
-            format!(
-                "it crashed, and has a function that takes {} KiB",
-                bytes >> 10
-            )
-        }
-        (_, Some(Overflow::Unreported { has_threads })) => {
-            if *has_threads {
-                cure = "ulimit -s unlimited; export OMP_STACKSIZE=1G";
-            }
-            "gfortran's runtime had no room to print the backtrace that any other crash gets"
-                .to_owned()
-        }
-        (_, None) => return None,
+    let overflow = inquiry.failure.overflow.as_ref();
+    let (verb, sign) = if inquiry.symptom == Symptom::NearStack && is_at_stack(inquiry) {
+        (
+            "outgrew",
+            "it failed at an address where only the stack can be".to_owned(),
+        )
+    } else if let Some(bytes) = overflow?.frame {
+        // Nothing shows that the function was called.
+        (
+            "seems to have outgrown",
+            format!("it has a function that takes {} KiB", bytes >> 10),
+        )
+    } else {
+        (
+            "outgrew",
+            "gfortran's runtime had no room to print its backtrace".to_owned(),
+        )
     };
-    let message = format!("the program outgrew its stack of {} KiB", limit >> 10);
+    let cure = match overflow {
+        Some(Overflow {
+            has_threads: true, ..
+        }) => "ulimit -s unlimited; export OMP_STACKSIZE=1G",
+        _ => "ulimit -s unlimited",
+    };
+    let message = format!("the program {verb} its stack of {} KiB", limit >> 10);
     Some(
         Finding::new(Code::StackLow, message)
             .evidence([sign])

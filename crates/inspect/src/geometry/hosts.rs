@@ -16,6 +16,11 @@ pub fn is_loopback(address: &str) -> bool {
     ) || address.parse().is_ok_and(is_local)
 }
 
+/// As `SLURM_NODELIST` is.
+pub fn is_list(address: &str) -> bool {
+    address.contains(['[', ',']) && !address.contains(':')
+}
+
 /// `node` is this one's name in Slurm, and `environment` its task's.
 pub fn locate(address: &str, node: &str, environment: &Environment) -> Host {
     if is_loopback(address) {

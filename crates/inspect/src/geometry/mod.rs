@@ -30,6 +30,7 @@ use wire::step::{Step, StepId};
 
 use self::{command::Found, signs::Signs};
 pub use self::{
+    hosts::is_list,
     layout::{has_cpus_without_slots, holds_all_cpus},
     watch::Watch,
 };
@@ -199,7 +200,7 @@ fn in_every_task(found: &Found, step: &Step, layout: &Layout) -> Copies {
         are_identical: is_uniform,
         share_settings: is_uniform,
         do_same_work: is_uniform && layout.tasks > 1 && is_blind(),
-        ask_own_name: false,
+        ..Copies::default()
     }
 }
 

@@ -42,6 +42,7 @@ pub struct Signs {
     pub has_launcher: bool,
     pub sets_node_rank: bool,
     pub asks_own_name: bool,
+    pub draws_meeting: bool,
     /// It may start a launcher that is no process of the job on this node.
     pub leaves_step: bool,
     /// The tasks may differ in any other way.
@@ -59,7 +60,10 @@ impl Signs {
     }
 
     pub fn of_shell(text: &str) -> Self {
-        let mut signs = Self::default();
+        let mut signs = Self {
+            draws_meeting: text.lines().any(draws_meeting),
+            ..Self::default()
+        };
         for line in text.lines().map(str::trim) {
             let only_prints = line.starts_with("echo ") && !line.contains([';', '&', '|', '>']);
             if line.starts_with('#') || only_prints {
@@ -92,6 +96,7 @@ impl Signs {
             has_launcher: self.has_launcher || other.has_launcher,
             sets_node_rank: self.sets_node_rank || other.sets_node_rank,
             asks_own_name: self.asks_own_name || other.asks_own_name,
+            draws_meeting: self.draws_meeting || other.draws_meeting,
             leaves_step: self.leaves_step || other.leaves_step,
             differs: self.differs || other.differs,
         }
@@ -112,11 +117,25 @@ pub fn is_blind_to_task(view: &View, sources: &[PathBuf]) -> bool {
     let text = sources
         .iter()
         .find_map(|file| view.text(file).ok().flatten());
-    let is_blind = |text: String| {
-        let mut of_difference = OF_TASK.iter().chain(&OF_SWEEP);
-        let in_lower_case = text.to_lowercase();
-        !of_difference.any(|sign| text.contains(sign))
-            && OF_ONE_RUN.iter().any(|sign| in_lower_case.contains(sign))
-    };
-    sources.is_empty() || text.is_some_and(is_blind)
+    sources.is_empty() || text.is_some_and(|text| is_text_blind_to_task(&text))
+}
+
+pub fn is_text_blind_to_task(text: &str) -> bool {
+    let mut of_difference = OF_TASK.iter().chain(&OF_SWEEP);
+    let in_lower_case = text.to_lowercase();
+    !of_difference.any(|sign| text.contains(sign))
+        && OF_ONE_RUN.iter().any(|sign| in_lower_case.contains(sign))
+}
+
+/// Whether the line gives each task that runs it a port or a run's id of its own. One that is
+/// indented, has a default or writes a file may be the first node's alone.
+fn draws_meeting(line: &str) -> bool {
+    let in_lower_case = line.to_lowercase();
+    let names = ["port=", "port $", "rdzv_id", "rdzv-id"];
+    (line.contains("RANDOM") || line.contains("shuf "))
+        && names.iter().any(|name| in_lower_case.contains(name))
+        && !["RANDOM=", ":-", ">", "if ", "&&", "||"]
+            .iter()
+            .any(|it| line.contains(it))
+        && (!line.starts_with([' ', '\t', '#']) || line.trim_start().starts_with("--"))
 }

@@ -7,7 +7,7 @@ use nix::sys::resource::{Resource, getrlimit};
 use preflight_core::{
     model::{
         environment::Environment,
-        mpi::{Connection, INSIDE_ORTE, Memlock, OF_RUNNING_MPI, Pmi, Shell, TYPE},
+        mpi::{Connection, INSIDE_HYDRA, INSIDE_ORTE, Memlock, OF_RUNNING_MPI, Pmi, Shell, TYPE},
         program::Program,
     },
     moment::Moment,
@@ -101,7 +101,11 @@ pub fn inherited(step: &Step, moment: Moment, environment: &Environment) -> Vec<
     let is_set = |name: &&str| environment.get(name).is_some();
     let is_script = step.id == StepId::Batch
         && matches!(moment, Moment::TaskStart | Moment::TaskProlog | Moment::End);
-    if !is_script || ![INSIDE_ORTE, "PMIX_NAMESPACE"].iter().any(is_set) {
+    if !is_script
+        || ![INSIDE_HYDRA, INSIDE_ORTE, "PMIX_NAMESPACE"]
+            .iter()
+            .any(is_set)
+    {
         return Vec::new();
     }
     // Under another MPI or none, Open MPI's parameters are the user's own.

@@ -69,7 +69,8 @@ impl Ending<'_> {
             return Some(Hit::of(Symptom::SilentMpirun));
         }
         let reported = words.found.silent_mpirun.clone();
-        reported.or_else(|| self.mpirun_in_drivers_files())
+        let has_given_up = is_mute || words.found.are_raised;
+        reported.or_else(|| has_given_up.then(|| self.mpirun_in_drivers_files())?)
     }
 
     /// Whether the words are those of a command that the script expects to fail, and it has gone on
@@ -99,7 +100,7 @@ impl Ending<'_> {
         let found = &words.found;
         let are_a_steps = (self.has_last_step_failed() || has_no_step(found))
             && found.are_a_steps
-            && found.lines_after <= AFTER_STEP;
+            && (found.lines_after <= AFTER_STEP || found.are_a_launchers);
         // One that has reached a GPU may have printed an exception that it got over.
         let are_a_programs = found.end_in_an_abort || (found.show_death && !self.notes.used_gpu);
         if !are_a_steps && !are_a_programs && !found.are_a_launchers {
@@ -117,6 +118,23 @@ impl Ending<'_> {
         }
         self.cause_of(words, &script)
             .filter(|cause| cause.code != Code::CauseUnknown)
+    }
+
+    /// Ranks under another MPI's `mpirun` may run as copies, and succeed before the watcher looks.
+    pub(super) fn foreign_mpirun(&mut self) -> Option<Finding> {
+        let text = self.batch_text();
+        if !text.contains("mpirun") && !text.contains("mpiexec") {
+            return None;
+        }
+        let script = self.script();
+        let is_sure_to_run = !script.is_last_conditional && !script.tests_last;
+        let last = script
+            .programs
+            .last()
+            .filter(|_| script.ends_with_mpirun() && is_sure_to_run)?;
+        let suspect = suspects::read(self.engine, self.task, last, self.end);
+        let mut findings = checks::run(&suspect.facts).into_iter();
+        findings.find(|it| it.code == Code::MpiLauncherMismatch)
     }
 
     pub(super) fn cause_of(&mut self, words: &Words, script: &Script) -> Option<Finding> {

@@ -84,6 +84,7 @@ struct Ending<'a> {
     notes: Notes,
     end: Instant,
     script: OnceCell<Script>,
+    batch_text: OnceCell<String>,
     ends_in_mid_line: bool,
     /// The causes that were found in logs.
     letters: Vec<Letter>,
@@ -122,6 +123,7 @@ pub fn conclude(
         notes,
         end: Instant::now() + LONGEST_EXPLANATION,
         script: OnceCell::new(),
+        batch_text: OnceCell::new(),
         ends_in_mid_line: false,
         letters: Vec::new(),
     };
@@ -190,6 +192,9 @@ impl Ending<'_> {
             }
             (Exit::Success, words) => {
                 if let Some(cause) = words.and_then(|words| self.cause_of_hidden_failure(&words)) {
+                    return vec![cause];
+                }
+                if let Some(cause) = self.foreign_mpirun() {
                     return vec![cause];
                 }
                 match self.causes_in_logs(StepEnd::Succeeded) {
@@ -261,6 +266,22 @@ impl Ending<'_> {
     fn script(&self) -> Script {
         let read = || self.task.script(&self.engine.step, self.end);
         self.script.get_or_init(read).clone()
+    }
+
+    /// Far cheaper than `script`, which follows it. Empty in any other step.
+    fn batch_text(&self) -> &str {
+        self.batch_text.get_or_init(|| {
+            let file = self
+                .task
+                .command
+                .first()
+                .filter(|_| self.role == Role::Batch);
+            let (Some(file), view) = (file.cloned(), self.task.view.afresh()) else {
+                return String::new();
+            };
+            let read = move || Ok(view.text_or_empty(file.as_ref()));
+            deadline::within(words::FOR_TAIL, "reading the script", read).unwrap_or_default()
+        })
     }
 
     fn account(&mut self, script: &Script) -> Account {

@@ -125,20 +125,12 @@ impl Ending<'_> {
 
     /// Whether the batch script's own text sends any stderr to a file.
     fn script_redirects(&self) -> bool {
-        let Some(script) = self.task.command.first().cloned() else {
-            return false;
-        };
-        let view = self.task.view.afresh();
-        let read = move || {
-            let text = view.text_or_empty(script.as_ref());
-            let is_file = |target: &String| !target.starts_with("/dev/");
-            Ok((text.contains("2>") || text.contains("&>"))
-                && shell::simple_commands(&text)
-                    .iter()
-                    .any(|command| command.errors_to.as_ref().is_some_and(is_file)))
-        };
-        self.role == Role::Batch
-            && deadline::within(words::FOR_TAIL, "reading the script", read).unwrap_or(false)
+        let text = self.batch_text();
+        let is_file = |target: &String| !target.starts_with("/dev/");
+        (text.contains("2>") || text.contains("&>"))
+            && shell::simple_commands(text)
+                .iter()
+                .any(|command| command.errors_to.as_ref().is_some_and(is_file))
     }
 
     /// The ends of the logs that were written since the step began, the newest first.

@@ -26,11 +26,13 @@ const OF_LOGS: [&str; 3] = [".err", ".log", ".out"];
 /// Each costs a look at its age.
 const MOST_FILES: usize = 64;
 /// A driver gives up this soon after its child.
-const JUST_WRITTEN: Duration = Duration::from_secs(10);
+const JUST_WRITTEN: Duration = Duration::from_secs(3);
+/// In the script or the driver. Without one, the file may well be another job's.
+const SIGNS_OF_MPIRUN: [&str; 4] = ["mpiexec", "mpirun", "openmpi", "orca"];
 
 impl Ending<'_> {
     /// A driver may keep its child's words in a file of the working folder. That is searched only in a
-    /// job with fewer slots than CPUs, whose `mpirun` counts them.
+    /// job with fewer slots than CPUs.
     pub(super) fn mpirun_in_drivers_files(&self) -> Option<Hit> {
         if !geometry::has_cpus_without_slots(&self.engine.step, &self.task.environment) {
             return None;
@@ -44,7 +46,8 @@ impl Ending<'_> {
         let oldest = SystemTime::now() - JUST_WRITTEN.min(self.memory.started.elapsed());
         let jobs_own = self.task.output.paths();
         let search = move || {
-            if counts_slots("mpirun".as_ref(), &script) != Some(true) {
+            let text = (drivers_text(&script) + &script.text).to_lowercase();
+            if !SIGNS_OF_MPIRUN.iter().any(|sign| text.contains(sign)) {
                 return Ok(None);
             }
             let file = newest_log(&view, oldest, &jobs_own);
@@ -80,7 +83,7 @@ impl Case<'_> {
             Ok(
                 counts_slots(&mpirun, &script).map(|counts_slots| MpirunCall {
                     ranks: ranks.filter(|_| counts_slots),
-                    has_callers_variables: !drivers_text(&script).contains("env="),
+                    has_callers_variables: passes_on_its_mpi(&drivers_text(&script)),
                 }),
             )
         };
@@ -99,6 +102,13 @@ fn counts_slots(mpirun: &OsStr, script: &Script) -> Option<bool> {
             .iter()
             .any(|it| it.to_lowercase().contains("oversubscribe")),
     )
+}
+
+/// Whether the source itself makes the call, after its import of mpi4py and with no `env`.
+fn passes_on_its_mpi(source: &str) -> bool {
+    let source = source.replace(' ', "");
+    let after_import = source.split_once("mpi4py").map(|(_, rest)| rest);
+    after_import.is_some_and(|it| it.contains("subprocess.")) && !source.contains("env=")
 }
 
 /// The last program's words, and the Python scripts among them.

@@ -121,7 +121,7 @@ pub fn of_traceback(
         .filter(|suspect| suspect.facts.software.known().is_some())
 }
 
-fn read(engine: &mut Engine, task: &FirstTask, started: &Started, end: Instant) -> Suspect {
+pub fn read(engine: &mut Engine, task: &FirstTask, started: &Started, end: Instant) -> Suspect {
     let mut environment = started.environment.clone();
     if let Some(value) = own_mask(started, end) {
         environment.edit(mask::VARIABLE, Some(value.as_ref()));

@@ -43,7 +43,12 @@ impl<'a> Correction<'a> {
         Self {
             launcher,
             layout,
-            nodes: if wants_others {
+            nodes: if (layout.nodes + 1..=layout.job_nodes).contains(&settings.least)
+                && !layout.is_batch_step
+            {
+                // The step is one of several that were meant to make the run.
+                settings.least
+            } else if wants_others {
                 layout.nodes_to_use()
             } else {
                 layout.nodes

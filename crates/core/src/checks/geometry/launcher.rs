@@ -34,6 +34,7 @@ pub fn fault(launcher: &Launcher, layout: &Layout) -> Option<Finding> {
         return (layout.node_index == 0).then(|| nested(launcher, layout));
     }
     let checks = [
+        Case::has_no_address,
         Case::cannot_start,
         Case::runs_apart,
         Case::meets_itself,
@@ -201,6 +202,17 @@ impl<'a> Case<'a> {
             }
     }
 
+    fn has_no_address(&self) -> Option<Finding> {
+        let message = format!(
+            "{} cannot start, since its address is empty or a list",
+            self.name
+        );
+        let evidence = "a task's shell has only the variables that were exported, and \
+                        SLURM_NODELIST names all the nodes";
+        (self.settings.has_no_address && self.speaks_for_step())
+            .then(|| self.found(Code::RendezvousUnreachable, message, evidence.to_owned()))
+    }
+
     fn cannot_start(&self) -> Option<Finding> {
         let Self { name, settings, .. } = self;
         let flag = self.nodes_flag();
@@ -336,18 +348,17 @@ impl<'a> Case<'a> {
         // Rank 0 is the one that listens, so it cannot be away from the address.
         let is_misplaced =
             rank == 0 && matches!(settings.host, Host::OtherNodeOfJob | Host::OtherAddress);
-        let is_shared = settings.most > 1 && layout.nodes > 1 && (is_identical || is_misplaced);
+        // Under mpirun, the other nodes are in other steps.
+        let spans_nodes =
+            layout.nodes > 1 || (is_misplaced && settings.host == Host::OtherNodeOfJob);
+        let is_shared = settings.most > 1 && spans_nodes && (is_identical || is_misplaced);
         let message = format!(
             "{name} has the same node rank on several nodes, and will wait for the other ranks"
         );
-        let evidence = format!(
-            "it has {given} on node {} of the step's {}",
-            layout.node_index, layout.nodes
-        );
-        let evidence = if is_identical {
+        let evidence = if is_identical && layout.nodes > 1 {
             format!("all {} have {given}", self.step_nodes())
         } else {
-            evidence
+            format!("it has {given}, and meets at another node")
         };
         (is_shared && self.speaks_for_step())
             .then(|| self.found(Code::LauncherMismatch, message, evidence))
@@ -422,6 +433,15 @@ impl<'a> Case<'a> {
                 "the address is not known as a node of this job, and it has no connection at port {}",
                 settings.port
             );
+            return confirmed(Code::RendezvousUnreachable, message, evidence);
+        }
+        if launcher.copies.draw_meeting
+            && settings.least > layout.tasks_here
+            && layout.node_index == 1
+        {
+            let message = format!("{name} waits for nodes that have each drawn another port or id");
+            let evidence =
+                "the random number is drawn in the script that every task runs".to_owned();
             return confirmed(Code::RendezvousUnreachable, message, evidence);
         }
         if launcher.is_port_taken && settings.meeting == Meeting::Dynamic && is_long {

@@ -8,7 +8,7 @@ mod tests;
 
 pub use self::{
     launcher::{LONG_WAIT, SHORT_WAIT, busy_port, nested},
-    lone_rank::size_from_slurm,
+    lone_rank::small_world,
 };
 use crate::model::{finding::Finding, geometry::Geometry};
 

@@ -112,6 +112,7 @@ impl Watched {
                 && self.is_blind_to_task
                 && (is_in_command || self.signs.vary_nothing()),
             ask_own_name: self.signs.asks_own_name,
+            draw_meeting: self.signs.draws_meeting,
         };
         let mut launcher = describe(
             &self.found,

@@ -1,5 +1,6 @@
 //! Finds launchers and ranks among a step's running processes, and checks what they show.
 
+mod forming;
 mod launcher;
 mod pile;
 mod process;

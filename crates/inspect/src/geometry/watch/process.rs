@@ -9,7 +9,10 @@ use std::{
 use host::procfs::{status_field, words};
 use preflight_core::model::environment::Environment;
 
-use crate::view::View;
+use crate::{
+    python::invocation::{Invocation, Source},
+    view::View,
+};
 
 /// A process that uses less than a tenth of a core is idle. /proc counts hundredths of a second.
 const MOST_TICKS_PER_SECOND: f64 = 10.0;
@@ -37,6 +40,20 @@ impl Running {
             environment: Environment::new(words(pid, "environ").ok()?),
             view: View::new(top, link("cwd")?),
         })
+    }
+
+    /// The source that it runs, if it is a Python.
+    pub fn script(&self) -> String {
+        script_of(&self.words, &self.view)
+    }
+}
+
+pub fn script_of(python: &[OsString], view: &View) -> String {
+    match Invocation::parse(python.get(1..).unwrap_or_default()).source {
+        Source::Script(file) => view.text_or_empty(&file),
+        Source::Module(name) => view.text_or_empty((name.replace('.', "/") + ".py").as_ref()),
+        Source::Text(text) => text,
+        Source::Terminal | Source::Nothing => String::new(),
     }
 }
 

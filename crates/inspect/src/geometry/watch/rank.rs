@@ -1,6 +1,6 @@
 //! A process that may be a rank, and the faults that its variables make worth looking for.
 
-use std::{path::PathBuf, time::Instant};
+use std::time::Instant;
 
 use host::procfs;
 use preflight_core::{
@@ -13,24 +13,21 @@ use preflight_core::{
 
 use super::{
     Scene,
+    forming::{Forming, sets_address},
     process::{self, Idleness, Running},
 };
 use crate::{
-    geometry::{batch, hosts, network, sockets},
+    geometry::{hosts, network, sockets},
     launch::{
         Launch,
         launchers::{self, table::LIGHTNING},
     },
-    python::invocation::{Invocation, Source},
 };
 
 /// Lightning listens there, plus the last four digits of the job's id.
 const LIGHTNINGS_PORTS: u32 = 15000;
 /// The classes that start its ranks.
 const LIGHTNINGS_RUNS: [&str; 3] = ["Fabric", "LightningCLI", "Trainer"];
-/// How the names of torch's threads start. Releases that name the first also name the others.
-const STORE_THREAD: &str = "pt_tcpstore";
-const GROUP_THREADS: [&str; 3] = ["pt_gloo", "gloo_", "pt_nccl"];
 /// In a job of such a name, Lightning starts its own ranks.
 const SHELL_JOBS: [&str; 2] = ["bash", "interactive"];
 
@@ -40,8 +37,7 @@ pub struct Watched {
     /// Where it will listen, if it is a Lightning that leaves its ranks to Slurm and gets none.
     lightnings_port: Option<u16>,
     may_call_loopback: bool,
-    /// It is the first of several ranks, and has yet to form its process group.
-    may_await_ranks: bool,
+    forming: Option<Forming>,
     /// Its settings will go wrong if their library starts.
     network: Option<Network>,
     was_on_sockets: bool,
@@ -82,14 +78,13 @@ impl Watched {
                 .is_some_and(|it| hosts::is_loopback(&it))
             && environment.number("WORLD_SIZE").map_or_else(
                 || {
-                    let script = script_of(&process);
+                    let script = process.script();
                     runs_lightning(&script) && asks_for_nodes(&script)
                 },
                 |size| size > layout.tasks_here,
             );
 
-        let has_peers = layout.tasks > 1 || environment.number("WORLD_SIZE") > Some(1);
-        let may_await_ranks = is_lone && has_peers && environment.number("SLURM_PROCID") == Some(0);
+        let forming = Forming::of(&process, scene).filter(|_| is_lone);
 
         let may_go_wrong = |network: &Network| {
             let gloo_is_cut_off = network
@@ -108,7 +103,7 @@ impl Watched {
             process,
             lightnings_port,
             may_call_loopback,
-            may_await_ranks,
+            forming,
             network,
             was_on_sockets: false,
             idleness: Idleness::default(),
@@ -121,7 +116,7 @@ impl Watched {
     pub fn is_in_doubt(&self) -> bool {
         self.lightnings_port.is_some()
             || self.may_call_loopback
-            || self.may_await_ranks
+            || self.forming.is_some()
             || self.network.is_some()
     }
 
@@ -138,9 +133,10 @@ impl Watched {
         if self.may_call_loopback && idle_seconds > SHORT_WAIT && self.calls_in_vain() {
             lone_rank = Some(LoneRank::CallsLoopback);
         }
-        if self.may_await_ranks && self.awaits_ranks(scene) && idle_seconds > SHORT_WAIT {
-            lone_rank = lone_rank.or(Some(LoneRank::AwaitsRanks));
+        if let Some(forming) = &mut self.forming {
+            lone_rank = lone_rank.or(forming.look(&self.process, scene, idle_seconds > SHORT_WAIT));
         }
+        self.forming.take_if(|it| it.is_settled());
         Ok(Geometry {
             layout: scene.layout.clone(),
             world_size: self.process.environment.number("WORLD_SIZE"),
@@ -150,29 +146,6 @@ impl Watched {
         })
     }
 
-    /// torch's store holds rank 0 until all the ranks have connected. Then the group's threads start.
-    fn awaits_ranks(&mut self, scene: &Scene) -> bool {
-        let (pid, layout) = (self.process.pid, &scene.layout);
-        if !process::has_thread(pid, &[STORE_THREAD]) {
-            return false;
-        }
-        self.may_await_ranks = !process::has_thread(pid, &GROUP_THREADS);
-        let tasks = batch::at_work(&scene.parents);
-        let has_only_tasks = tasks.len() == layout.tasks_here as usize && tasks.contains(&pid);
-        if !self.may_await_ranks || !has_only_tasks || !scene.runs_only(&tasks) {
-            return false;
-        }
-        let own = sockets::of_process(pid);
-        let is_accepted = |socket: &&sockets::Socket| {
-            socket.peer_port.is_some() && own.iter().any(|it| it.listens_at(socket.port))
-        };
-        // RPC and other backends listen at ports of their own.
-        let listeners = own.iter().filter(|it| it.peer_port.is_none());
-        own.iter().filter(is_accepted).count() == layout.tasks as usize
-            && listeners.count() == 1
-            && !script_of(&self.process).contains("TCPStore")
-    }
-
     /// The program may have set the address anew, so the variable alone proves nothing.
     fn calls_in_vain(&mut self) -> bool {
         let pid = self.process.pid;
@@ -180,7 +153,7 @@ impl Watched {
             return false;
         }
         self.may_call_loopback = !sockets::of_process(pid).iter().any(|it| it.leaves_node)
-            && !sets_address(&script_of(&self.process));
+            && !sets_address(&self.process.script());
         self.may_call_loopback
     }
 
@@ -210,7 +183,7 @@ impl Watched {
             return Ok(None);
         }
         // At a port that the job has named, any program may listen, with ranks of its own making.
-        let script = script_of(&self.process);
+        let script = self.process.script();
         let has_own_ranks =
             script.contains("SLURM_NTASKS") || script.contains("LightningEnvironment");
         let is_lightning =
@@ -274,18 +247,6 @@ impl Watched {
     }
 }
 
-fn script_of(process: &Running) -> String {
-    let how = Invocation::parse(process.words.get(1..).unwrap_or_default());
-    match how.source {
-        Source::Script(file) => process.view.text_or_empty(&file),
-        Source::Module(name) => process
-            .view
-            .text_or_empty(&PathBuf::from(name.replace('.', "/") + ".py")),
-        Source::Text(text) => text,
-        Source::Terminal | Source::Nothing => String::new(),
-    }
-}
-
 /// Many a script imports it only to seed its random numbers.
 fn runs_lightning(script: &str) -> bool {
     let modules = script.lines().filter_map(|line| {
@@ -296,17 +257,6 @@ fn runs_lightning(script: &str) -> bool {
     let mut packages = modules.filter_map(|rest| rest.split([' ', '.', ',']).next());
     packages.any(|name| LIGHTNING.iter().any(|package| package.name == name))
         && LIGHTNINGS_RUNS.iter().any(|class| script.contains(class))
-}
-
-fn sets_address(script: &str) -> bool {
-    let text = script.replace(['"', '\'', ' '], "");
-    let ways = [
-        "[MASTER_ADDR]=",
-        "(MASTER_ADDR=",
-        "{MASTER_ADDR:",
-        "putenv(MASTER_ADDR",
-    ];
-    ways.iter().any(|way| text.contains(way))
 }
 
 /// Without `num_nodes`, each node's Lightning is a run of its own.

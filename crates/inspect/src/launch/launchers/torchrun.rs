@@ -6,6 +6,7 @@ use preflight_core::model::{
 };
 
 use super::{Reading, flags::Flags};
+use crate::geometry::is_list;
 
 pub const STATIC_PORT: u16 = 29500;
 pub const C10D_PORT: u16 = 29400;
@@ -64,6 +65,9 @@ pub fn read(flags: &Flags, environment: &Environment) -> Result<Reading, String>
         }
         _ => return Err(flags.doubt_of("rdzv_backend")),
     };
+    let is_given = !endpoint.is_empty()
+        || (settings.meeting != Meeting::Dynamic && text("master_addr").is_some());
+    settings.has_no_address = (is_given && address.is_empty()) || is_list(&address);
     settings.names_port = port.is_some();
     settings.port = flags.parse("port", port)?.unwrap_or(usual_port);
     if settings.port == 0 {
