@@ -242,3 +242,15 @@ fn nccls_invalid_argument_is_held_to_the_world_size() {
     );
     job(4).told(&[]);
 }
+
+#[test]
+fn copies_under_a_foreign_mpirun_are_told_however_soon_they_succeed() {
+    let cluster = start!(Site::new());
+    let job = |script: &str| cluster.batch("-n2", script);
+    job("mpirun.openmpi hello-mpich >log; cat log")
+        .succeeded()
+        .says("rank 0 of 1")
+        .told(&["error[mpi-launcher-mismatch]"]);
+    cluster.assert_quiet(job("mpirun.mpich hello-mpich").says("rank 1 of 2"));
+    cluster.assert_quiet(&job("if false; then mpirun.openmpi hello-mpich; fi"));
+}

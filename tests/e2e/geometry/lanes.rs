@@ -172,8 +172,11 @@ impl Lanes<'_> {
                 run.codes(),
                 run.end
             );
-            if let Some((_, help)) = run.job.stdout.split_once("  help: ") {
-                let job = row.job.clone().following(help.lines().next().unwrap());
+            let help = run.job.stdout.split_once("  help: ");
+            let help = help.and_then(|(_, rest)| rest.lines().next());
+            // Advice without a command is for the program's own code.
+            if let Some(help) = help.filter(|it| it.contains('`')) {
+                let job = row.job.clone().following(help);
                 corrected
                     .lock()
                     .unwrap()

@@ -66,6 +66,7 @@ symptoms! {
     ExecFormat "exec-format" "the kernel cannot run the file" [BuiltElsewhere];
     StepRefused "step-refused" "srun refuses to start a step"
         [SlurmVariableInherited, GpuNotRequested, StepRefused];
+    NoAddress "no-address" "torchrun cannot read its address" [RendezvousUnreachable];
     RankRange "rank-range" "a rank is not below the size of its run" [LauncherMismatch];
     Uneven "uneven" "the program cannot share its work out among its GPUs" [RanksUneven];
     NoMpi4py "no-mpi4py" "the program asks for mpi4py" [PmiSingletons];

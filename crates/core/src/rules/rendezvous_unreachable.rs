@@ -1,5 +1,8 @@
 use crate::{
-    checks::geometry::{self, correction::Correction},
+    checks::geometry::{
+        self,
+        correction::{Correction, FIRST_NODE},
+    },
     code::{Audience, Code, Family, FoundBy, Grade, Repairs, Rule, Severity},
     failure::{Inquiry, symptom::Symptom},
     model::{
@@ -47,6 +50,12 @@ const EXAMPLE: &str = r#"{
 }"#;
 
 fn confirm(inquiry: &Inquiry) -> Option<Finding> {
+    if inquiry.symptom == Symptom::NoAddress {
+        let endpoint = inquiry.line.for_lookup().split('\'').nth(1)?;
+        let is_empty_or_list = endpoint.starts_with(':') || endpoint.contains(['[', ',']);
+        let help = format!("put `export MASTER_ADDR={FIRST_NODE}` before srun, and give it that");
+        return is_empty_or_list.then(|| geometry::no_address("torchrun").help(help));
+    }
     let geometry = inquiry.facts().geometry.known()?;
     let layout = &geometry.layout;
     let Some(launcher) = &geometry.launcher else {

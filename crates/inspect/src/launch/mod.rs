@@ -2,6 +2,7 @@
 //!
 //! Every check reads a command through here, so that all of them judge the same launch.
 
+mod entry_point;
 mod env;
 pub mod launchers;
 mod mpirun;
@@ -30,7 +31,7 @@ use crate::{
 
 const MOST_HOPS: usize = 12;
 /// The kernel reads no more of a shebang.
-const LONGEST_SHEBANG: u64 = 256;
+const LONGEST_SHEBANG: usize = 256;
 
 pub struct Launch {
     pub view: View,
@@ -123,11 +124,14 @@ impl Launch {
     }
 
     fn hop(&mut self, file: &Path, arguments: &[OsString]) -> Hop {
-        let mut start = Vec::with_capacity(LONGEST_SHEBANG as usize);
+        let mut start = Vec::with_capacity(entry_point::LONGEST_HEAD);
         if self
             .view
             .open(file)
-            .and_then(|file| file.take(LONGEST_SHEBANG).read_to_end(&mut start))
+            .and_then(|file| {
+                file.take(entry_point::LONGEST_HEAD as u64)
+                    .read_to_end(&mut start)
+            })
             .is_err()
         {
             return Hop::DeadEnd;
@@ -142,7 +146,9 @@ impl Launch {
                 }
             }
         }
-        if let Some((interpreter, argument)) = shebang(&start) {
+        let of_entry_point = entry_point::python_of(&self.view, file, &start).map(|it| (it, None));
+        start.truncate(LONGEST_SHEBANG);
+        if let Some((interpreter, argument)) = of_entry_point.or_else(|| shebang(&start)) {
             let words = argument
                 .into_iter()
                 .chain([file.into()])

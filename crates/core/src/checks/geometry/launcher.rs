@@ -107,6 +107,13 @@ pub fn nested(launcher: &Launcher, layout: &Layout) -> Finding {
         .help(correction.help())
 }
 
+pub fn no_address(launcher: &str) -> Finding {
+    let message = format!("{launcher} cannot start, since its address is empty or a list");
+    Finding::new(Code::RendezvousUnreachable, message).evidence([
+        "a task has only the variables that were exported, and SLURM_NODELIST names all the nodes",
+    ])
+}
+
 pub fn busy_port(launcher: &Launcher, layout: &Layout) -> Finding {
     let case = Case::of(launcher, layout);
     let port = case.settings.port;
@@ -203,14 +210,8 @@ impl<'a> Case<'a> {
     }
 
     fn has_no_address(&self) -> Option<Finding> {
-        let message = format!(
-            "{} cannot start, since its address is empty or a list",
-            self.name
-        );
-        let evidence = "a task's shell has only the variables that were exported, and \
-                        SLURM_NODELIST names all the nodes";
         (self.settings.has_no_address && self.speaks_for_step())
-            .then(|| self.found(Code::RendezvousUnreachable, message, evidence.to_owned()))
+            .then(|| no_address(self.name).help(self.correction().help()))
     }
 
     fn cannot_start(&self) -> Option<Finding> {

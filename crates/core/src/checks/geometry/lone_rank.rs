@@ -42,7 +42,7 @@ pub fn fault(rank: LoneRank, geometry: &Geometry) -> Finding {
             "a process listens as rank 0 does, and meets at another node",
             "in the batch script, SLURM_PROCID and SLURM_NODEID are always 0",
         ])
-        .help("have each task work out its rank: in the program, or in `srun bash -c '…'`"),
+        .help("have each task work out its rank: in the program, or in a script that srun starts"),
         LoneRank::CallsList => Finding::new(
             Code::RendezvousUnreachable,
             "the ranks cannot meet, since MASTER_ADDR is a list of nodes",

@@ -7,7 +7,7 @@ mod lone_rank;
 mod tests;
 
 pub use self::{
-    launcher::{LONG_WAIT, SHORT_WAIT, busy_port, nested},
+    launcher::{LONG_WAIT, SHORT_WAIT, busy_port, nested, no_address},
     lone_rank::small_world,
 };
 use crate::model::{finding::Finding, geometry::Geometry};

@@ -1,7 +1,7 @@
 //! How a rank of torch's that no launcher has started forms its process group.
 //!
-//! Rank 0 starts a store, which holds it until all the ranks have connected. Then the group's threads
-//! start.
+//! Rank 0 starts a store, which holds it until all the ranks have connected. Then the group forms:
+//! gloo's listens at a port of its own, and NCCL's starts threads.
 
 use host::procfs;
 use preflight_core::model::geometry::LoneRank;
@@ -19,17 +19,20 @@ use crate::{
     python,
 };
 
-/// How the names of torch's threads start. Releases that name the first also name the others.
+/// How the names of torch's threads start. Releases that name the first also name the second.
 const STORE_THREAD: &str = "pt_tcpstore";
-const GROUP_THREADS: [&str; 3] = ["pt_gloo", "gloo_", "pt_nccl"];
+const NCCLS_THREADS: &str = "pt_nccl";
 const INIT: &str = "init_process_group";
 /// A group that goes wrong has come to rest by then.
 const MOST_LOOKS_AT_GROUP: u32 = 10;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Forming {
     /// Those at which it had a group.
     looks_at_group: u32,
+    /// Its sockets at the last look. The kernel's table is slow to read, so that waits for a change.
+    inodes: Vec<u64>,
+    listeners: usize,
 }
 
 /// One look at a rank.
@@ -45,17 +48,28 @@ impl Forming {
         let (environment, layout) = (&process.environment, &scene.layout);
         let has_peers = layout.tasks > 1 || environment.number("WORLD_SIZE") > Some(1);
         let is_first = layout.node_index <= 1 && environment.number("SLURM_LOCALID") == Some(0);
-        (has_peers && (is_first || is_first_too_many(process, scene)))
-            .then_some(Self { looks_at_group: 0 })
+        (has_peers && (is_first || is_first_too_many(process, scene))).then(Self::default)
     }
 
     pub fn is_settled(&self) -> bool {
         self.looks_at_group >= MOST_LOOKS_AT_GROUP
     }
 
+    fn count_listeners(&mut self, pid: u32) -> usize {
+        let inodes = sockets::inodes_of(pid);
+        if inodes != self.inodes {
+            let own = sockets::of_process(pid);
+            self.listeners = own.iter().filter(|it| it.peer_port.is_none()).count();
+            self.inodes = inodes;
+        }
+        self.listeners
+    }
+
     pub fn look(&mut self, process: &Running, scene: &Scene, is_idle: bool) -> Option<LoneRank> {
-        let has_store = process::has_thread(process.pid, &[STORE_THREAD]);
-        let has_group = self.looks_at_group > 0 || process::has_thread(process.pid, &GROUP_THREADS);
+        let has_store = process::has_thread(process.pid, STORE_THREAD);
+        let has_group = self.looks_at_group > 0
+            || self.count_listeners(process.pid) > usize::from(has_store)
+            || process::has_thread(process.pid, NCCLS_THREADS);
         self.looks_at_group += u32::from(has_group);
         let may_be_apart = has_store && self.looks_at_group == 2 && scene.layout.node_index == 1;
         let may_be_stuck = is_idle && (has_store || !has_group);
@@ -123,9 +137,7 @@ impl<'a> Look<'a> {
         let has_only_tasks =
             tasks.len() == layout.tasks_here as usize && tasks.contains(&self.process.pid);
         let wants_more = self.process.environment.number("WORLD_SIZE") > Some(layout.tasks);
-        // RPC and other backends listen at ports of their own.
-        let mut listeners = own.iter().filter(|it| it.peer_port.is_none());
-        let (Some(store), None) = (listeners.next(), listeners.next()) else {
+        let Some(store) = own.iter().find(|it| it.peer_port.is_none()) else {
             return false;
         };
         has_only_tasks

@@ -108,13 +108,12 @@ pub fn allowed_cpus(pid: u32) -> Option<u32> {
     count(pid).filter(|own| *own < of_node)
 }
 
-/// One whose name starts with any of `names`.
-pub fn has_thread(pid: u32, names: &[&str]) -> bool {
+pub fn has_thread(pid: u32, name: &str) -> bool {
     let threads = fs::read_dir(format!("/proc/{pid}/task"))
         .into_iter()
         .flatten()
         .flatten();
     threads
         .flat_map(|it| fs::read_to_string(it.path().join("comm")))
-        .any(|it| names.iter().any(|name| it.starts_with(name)))
+        .any(|it| it.starts_with(name))
 }

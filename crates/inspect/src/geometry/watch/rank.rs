@@ -222,7 +222,7 @@ impl Watched {
             let has_nccl = maps.contains("/libnccl.so") || maps.contains("/libtorch_cuda.so");
             // NCCL loads libibverbs as it starts. Where it cannot, torch's watchdog is the sign.
             let has_started = if network.lacks_verbs {
-                !maps.contains("/libibverbs") && process::has_thread(pid, &["pt_nccl_"])
+                !maps.contains("/libibverbs") && process::has_thread(pid, "pt_nccl_")
             } else {
                 maps.contains("/libibverbs")
             };
