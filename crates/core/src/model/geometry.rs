@@ -194,6 +194,10 @@ pub enum LoneRank {
     RunsApart,
     /// It listens as rank 0 does, and has gone to another node's store.
     RepeatsRankZero,
+    /// Each of a node's tasks has started all that node's ranks, with `mp.spawn`.
+    SpawnedByEveryTask,
+    /// torchrun has started it after all, and it takes `SLURM_PROCID` for its rank.
+    TakesTasksNumber,
     /// Its `MASTER_ADDR` is a list of nodes.
     CallsList,
     /// As `CallsLoopback`, where its script or its arguments have the address.

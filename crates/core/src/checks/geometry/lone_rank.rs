@@ -43,6 +43,19 @@ pub fn fault(rank: LoneRank, geometry: &Geometry) -> Finding {
             "in the batch script, SLURM_PROCID and SLURM_NODEID are always 0",
         ])
         .help("have each task work out its rank: in the program, or in a script that srun starts"),
+        LoneRank::SpawnedByEveryTask => Finding::new(
+            Code::LauncherNested,
+            "every task starts all the node's ranks, with multiprocessing's spawn",
+        )
+        .graded(Grade::Likely)
+        .evidence([format!("the step has {} on this node, and the script never asks which it is", counted(layout.tasks_here, "task"))])
+        .help(request(layout, &format!("{} --cpus-per-task={}", tasks_on_each_node(layout, 1), layout.cpus_here.max(1)))),
+        LoneRank::TakesTasksNumber => Finding::new(
+            Code::LauncherMismatch,
+            "torchrun's workers take SLURM_PROCID for their rank, and all of a node's have the same",
+        )
+        .graded(Grade::Likely)
+        .help("have the script read RANK and WORLD_SIZE, or start it with srun in place of torchrun"),
         LoneRank::CallsList => Finding::new(
             Code::RendezvousUnreachable,
             "the ranks cannot meet, since MASTER_ADDR is a list of nodes",

@@ -10,19 +10,16 @@ use super::{
     Scene,
     process::{self, Running},
 };
-use crate::{
-    geometry::{
-        batch, hosts, signs,
-        sockets::{self, Socket},
-        starts_tasks_alike,
-    },
-    python,
+use crate::geometry::{
+    batch, hosts, signs,
+    sockets::{self, Socket},
+    starts_tasks_alike,
 };
 
 /// How the names of torch's threads start. Releases that name the first also name the second.
 const STORE_THREAD: &str = "pt_tcpstore";
 const NCCLS_THREADS: &str = "pt_nccl";
-const INIT: &str = "init_process_group";
+pub const INIT: &str = "init_process_group";
 /// A group that goes wrong has come to rest by then.
 const MOST_LOOKS_AT_GROUP: u32 = 10;
 
@@ -104,10 +101,11 @@ impl<'a> Look<'a> {
         if !procfs::maps(process.pid).contains("/torch/") {
             return None;
         }
-        let mut script = process.script();
-        if script.contains("multiprocessing.spawn import spawn_main") && starts_python(scene) {
-            script = process::script_of(&scene.command, &scene.view);
-        }
+        let script = if is_spawned(process) && scene.starts_python() {
+            process::script_of(&scene.command, &scene.view)
+        } else {
+            process.script()
+        };
         (!script.contains("TCPStore")).then_some(Self {
             process,
             scene,
@@ -117,7 +115,7 @@ impl<'a> Look<'a> {
 
     fn runs_apart(&self, own: &[Socket]) -> bool {
         let scene = self.scene;
-        starts_python(scene)
+        scene.starts_python()
             && starts_tasks_alike(&scene.step, &scene.environment)
             && self.script.contains(INIT)
             && signs::is_text_blind_to_task(&self.script)
@@ -198,11 +196,12 @@ impl<'a> Look<'a> {
     }
 }
 
-fn starts_python(scene: &Scene) -> bool {
-    scene
-        .command
-        .first()
-        .is_some_and(|it| python::is_python(it.as_ref()))
+/// Its own script is then a line of `multiprocessing`'s.
+pub fn is_spawned(process: &Running) -> bool {
+    process
+        .words
+        .iter()
+        .any(|word| word == "--multiprocessing-fork")
 }
 
 fn is_first_too_many(Running { environment, .. }: &Running, scene: &Scene) -> bool {

@@ -5,6 +5,7 @@ mod launcher;
 mod pile;
 mod process;
 mod rank;
+mod worker;
 
 use std::{
     collections::HashMap,
@@ -24,7 +25,7 @@ use preflight_core::{
         fact::Fact,
         facts::Facts,
         finding::Finding,
-        geometry::{Geometry, Layout, Place},
+        geometry::{Geometry, Layout, LoneRank, Place},
     },
     policy::Policy,
 };
@@ -76,6 +77,8 @@ pub struct Watch {
     examined: HashMap<u32, Vec<OsString>>,
     launchers: HashMap<u32, launcher::Watched>,
     ranks: HashMap<u32, rank::Watched>,
+    /// What a worker has shown since the last look.
+    misfit: Option<LoneRank>,
     pile: Pile,
     last_seen: LastSeen,
     sweeps: u32,
@@ -110,6 +113,12 @@ impl Scene {
         matches!(of_script.as_deref(), Some([only]) if procfs::name(*only) == "srun")
     }
 
+    fn starts_python(&self) -> bool {
+        self.command
+            .first()
+            .is_some_and(|it| python::is_python(it.as_ref()))
+    }
+
     fn is_on_first_node(&self) -> bool {
         let layout = &self.layout;
         let has_whole_job = layout.nodes == layout.job_nodes && self.step.leader.is_none();
@@ -135,6 +144,7 @@ impl Watch {
             examined: HashMap::new(),
             launchers: HashMap::new(),
             ranks: HashMap::new(),
+            misfit: None,
             pile: Pile::default(),
             last_seen: LastSeen::default(),
             sweeps: 0,
@@ -260,6 +270,13 @@ impl Watch {
                 .map(|rank| rank.look(&self.scene).into()),
         );
 
+        if let Some(misfit) = self.misfit.take() {
+            shapes.push(Fact::Known(Geometry {
+                lone_rank: Some(misfit),
+                ..shape()
+            }));
+        }
+
         self.pile.users.extend(on_gpus);
         let may_pile = layout.gpus_here > 1 && !layout.is_bound() && layout.node_index == 0;
         if may_pile && (!on_gpus.is_empty() || self.pile.since.is_some()) {
@@ -297,6 +314,9 @@ impl Watch {
                 self.launchers.insert(pid, launcher);
                 return Ok(());
             }
+        }
+        if is_python && self.misfit.is_none() {
+            self.misfit = worker::misfit(&process, &self.scene);
         }
         if self.ranks.len() < MOST_RANKS {
             self.ranks
