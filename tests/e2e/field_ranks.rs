@@ -253,4 +253,5 @@ fn copies_under_a_foreign_mpirun_are_told_however_soon_they_succeed() {
         .told(&["error[mpi-launcher-mismatch]"]);
     cluster.assert_quiet(job("mpirun.mpich hello-mpich").says("rank 1 of 2"));
     cluster.assert_quiet(&job("if false; then mpirun.openmpi hello-mpich; fi"));
+    cluster.assert_quiet(&job("exit 0\nmpirun.openmpi hello-mpich"));
 }

@@ -6,6 +6,7 @@ use preflight_core::model::environment::Environment;
 
 use crate::{
     launch::{Launch, launchers},
+    python::exports::is_name,
     shell,
     view::View,
 };
@@ -30,6 +31,12 @@ const OF_OWN_CHOICE: [&str; 6] = ["RANDOM", "$$", "mktemp", "uuidgen", "flock", 
 const OF_ONE_RUN: [&str; 7] = ["accelerat", "ddp", "deepspeed", "distributed", "lightning", "rank", "train"];
 const WAYS_OUT: [&str; 4] = ["ssh ", "pdsh ", "clush ", "sbatch "];
 const NODE_RANKS: [&str; 4] = ["node_rank", "node-rank", "machine_rank", "machine-rank"];
+const MEETING_OPTIONS: [&str; 4] = [
+    "main_process_port",
+    "master_port",
+    "rdzv_endpoint",
+    "rdzv_id",
+];
 /// A file that is sourced may set anything, unless it is one of these.
 #[rustfmt::skip]
 const ACTIVATIONS: [&str; 8] = [
@@ -61,7 +68,7 @@ impl Signs {
 
     pub fn of_shell(text: &str) -> Self {
         let mut signs = Self {
-            draws_meeting: text.lines().any(draws_meeting),
+            draws_meeting: draws_meeting(text),
             ..Self::default()
         };
         for line in text.lines().map(str::trim) {
@@ -127,15 +134,73 @@ pub fn is_text_blind_to_task(text: &str) -> bool {
         && OF_ONE_RUN.iter().any(|sign| in_lower_case.contains(sign))
 }
 
-/// Whether the line gives each task that runs it a port or a run's id of its own. One that is
-/// indented, has a default or writes a file may be the first node's alone.
-fn draws_meeting(line: &str) -> bool {
-    let in_lower_case = line.to_lowercase();
-    let names = ["port=", "port $", "rdzv_id", "rdzv-id"];
-    (line.contains("RANDOM") || line.contains("shuf "))
-        && names.iter().any(|name| in_lower_case.contains(name))
-        && !["RANDOM=", ":-", ">", "if ", "&&", "||"]
+/// Whether each task that runs the shell's `text` gives its launcher a port or an id of its own. With a
+/// branch or a seed, they may all get the same.
+fn draws_meeting(text: &str) -> bool {
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.starts_with('#'));
+    let may_agree = |line: &str| {
+        ["if ", "case ", "RANDOM="]
             .iter()
-            .any(|it| line.contains(it))
-        && (!line.starts_with([' ', '\t', '#']) || line.trim_start().starts_with("--"))
+            .any(|it| line.starts_with(it))
+    };
+    let uses = |value: &str, name: &str| {
+        let mut words = value.split(|it: char| !it.is_alphanumeric() && it != '_');
+        words.any(|word| word == name)
+    };
+    let mut drawn = vec!["RANDOM"];
+    for (name, value) in lines
+        .clone()
+        .filter_map(|it| it.trim_start_matches("export ").split_once('='))
+    {
+        if is_name(name) && (uses(value, "RANDOM") || uses(value, "shuf")) && !value.contains(":-")
+        {
+            drawn.push(name);
+        }
+    }
+    let words: Vec<&str> = lines
+        .clone()
+        .flat_map(|line| line.split([' ', '=']))
+        .collect();
+    let is_drawn = |pair: &[&str]| {
+        MEETING_OPTIONS.contains(&pair[0].replace('-', "_").trim_start_matches('_'))
+            && pair[1].contains('$')
+            && drawn.iter().any(|name| uses(pair[1], name))
+    };
+    words.windows(2).any(is_drawn) && !lines.clone().any(may_agree)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::draws_meeting;
+
+    #[test]
+    fn only_a_random_number_in_a_meeting_option_counts() {
+        for (text, expected) in [
+            ("torchrun --rdzv_id $RANDOM a.py", true),
+            (
+                "P=$(shuf -i 1-9 -n 1)\ntorchrun --rdzv-endpoint=$HOST:${P} a.py",
+                true,
+            ),
+            (
+                "torchrun --rdzv_id=$SLURM_JOB_ID a.py --seed $RANDOM",
+                false,
+            ),
+            ("torchrun --rdzv_id=$RANDOM_SEED a.py", false),
+            ("TB_PORT=$RANDOM\ntorchrun --master_port=$PORT a.py", false),
+            (
+                "RANDOM=$SLURM_JOB_ID\ntorchrun --master_port=$RANDOM a.py",
+                false,
+            ),
+            (
+                "if [ -z $P ]; then\nP=$RANDOM\nfi\ntorchrun --master_port=$P a.py",
+                false,
+            ),
+            ("P=${P:-$RANDOM}\ntorchrun --master_port=$P a.py", false),
+        ] {
+            assert_eq!(draws_meeting(text), expected, "{text}");
+        }
+    }
 }

@@ -127,7 +127,8 @@ impl Ending<'_> {
             return None;
         }
         let script = self.script();
-        let is_sure_to_run = !script.is_last_conditional && !script.tests_last;
+        let is_sure_to_run =
+            !script.is_last_conditional && !script.tests_last && !script.may_end_before_last;
         let last = script
             .programs
             .last()

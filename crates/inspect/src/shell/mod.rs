@@ -94,7 +94,11 @@ pub struct Script {
     pub tests_last: bool,
     /// That one is in a loop or another block, or follows `&&`.
     pub is_last_conditional: bool,
-    /// The last such name, until another does.
+    /// An `exit` or `exec` has come so far, so what follows may not run.
+    may_have_ended: bool,
+    /// One comes before its last program.
+    pub may_end_before_last: bool,
+    /// The name that `got_over` takes once another program follows.
     may_have_failed: Option<String>,
     /// It loads modules, or changes the paths in some other way.
     pub sets_paths: bool,
@@ -204,6 +208,8 @@ impl Script {
         if self.follow_builtin(name, arguments, command, state) {
             return;
         }
+        let may_have_ended = self.may_have_ended;
+        self.may_have_ended |= name == "exit" || command.words[0] == "exec";
         let is_passed_over = PASSED_OVER.iter().any(|it| Path::new(name).ends_with(it));
         if name == "srun" || !is_passed_over {
             let program = match name.as_str() {
@@ -218,6 +224,7 @@ impl Script {
             // What a variable names is not read, and may do the work in the last one's place.
             self.tests_last = command.is_tested || name.contains('$');
             self.is_last_conditional = command.is_conditional;
+            self.may_end_before_last = may_have_ended;
             self.may_have_failed = command.may_fail.then_some(program);
         }
         if is_passed_over {

@@ -69,7 +69,9 @@ impl Forming {
             || process::has_thread(process.pid, NCCLS_THREADS);
         self.looks_at_group += u32::from(has_group);
         let may_be_apart = has_store && self.looks_at_group == 2 && scene.layout.node_index == 1;
-        let may_be_stuck = is_idle && (has_store || !has_group);
+        // One that has spawned the ranks only waits for them.
+        let may_be_rank = !has_group && !scene.parents.values().any(|it| *it == process.pid);
+        let may_be_stuck = is_idle && (has_store || may_be_rank);
         if !may_be_apart && !may_be_stuck {
             return None;
         }
@@ -119,6 +121,7 @@ impl<'a> Look<'a> {
             && starts_tasks_alike(&scene.step, &scene.environment)
             && self.script.contains(INIT)
             && signs::is_text_blind_to_task(&self.script)
+            && !self.script.contains("SLURMD_NODENAME")
             && !own.iter().any(|it| it.leaves_node)
     }
 
@@ -128,6 +131,9 @@ impl<'a> Look<'a> {
             && self.scene.layout.node_index == 0
             && self.script.contains(INIT)
             && !sets_address(&self.script)
+            && !["tcp://", "file://"]
+                .iter()
+                .any(|url| self.script.contains(url))
     }
 
     fn awaits_ranks(&self, own: &[Socket]) -> bool {
@@ -148,6 +154,9 @@ impl<'a> Look<'a> {
         let has_variable = self.process.environment.get("RANK").is_some();
         is_first_too_many(self.process, self.scene)
             && self.script.contains(INIT)
+            && !["SLURM_NTASKS", "SLURM_NPROCS"]
+                .iter()
+                .any(|it| self.script.contains(it))
             && (has_variable || self.takes_slurms_rank())
     }
 
@@ -174,10 +183,11 @@ impl<'a> Look<'a> {
             (Some(Some("localhost" | "127.0.0.1")), None)
         );
         self.scene.layout.node_index == 1
-            && self.script.contains(INIT)
+            && self.script.matches(&format!("{INIT}(")).count() == 1
             && self.takes_slurms_rank()
             && !own.iter().any(|it| it.peer_port.is_some())
-            && (is_in_words || (is_in_script && !self.sets_address_in_branch()))
+            && ((is_in_words && !self.script.contains("tcp://"))
+                || (is_in_script && !self.sets_address_in_branch()))
     }
 
     /// Whether an `if` comes before that line in its function.
@@ -236,4 +246,12 @@ pub fn sets_address(script: &str) -> bool {
         "putenv(MASTER_ADDR",
     ];
     ways.iter().any(|way| text.contains(way))
+}
+
+/// Whether the process is a rank itself, as the parent of a data loader's workers is.
+pub fn has_group(pid: u32) -> bool {
+    sockets::of_process(pid)
+        .iter()
+        .any(|it| it.peer_port.is_none())
+        || process::has_thread(pid, NCCLS_THREADS)
 }

@@ -4,7 +4,7 @@ use preflight_core::model::geometry::LoneRank;
 
 use super::{
     Scene,
-    forming::{INIT, is_spawned},
+    forming::{INIT, has_group, is_spawned},
     process::{self, Running},
 };
 use crate::geometry::{signs, starts_tasks_alike};
@@ -19,6 +19,9 @@ pub fn misfit(process: &Running, scene: &Scene) -> Option<LoneRank> {
     }
     let is_of_second_task = number("SLURM_PROCID") == Some(1) && number("SLURM_LOCALID") == Some(1);
     if !is_of_second_task || !is_spawned(process) || !scene.starts_python() {
+        return None;
+    }
+    if has_group(*scene.parents.get(&process.pid)?) {
         return None;
     }
     let script = process::script_of(&scene.command, &scene.view);
@@ -40,6 +43,7 @@ fn takes_tasks_number(script: &str) -> bool {
         "torchelastic",
     ];
     let sets_rank = |line: &str| line.contains("rank=") && line.contains("SLURM_PROCID");
+    let chooses = |line: &str| line.starts_with("if") && !line.contains("__name__");
     let gives_rank = |call: &str| {
         call.split(")\n")
             .next()
@@ -53,6 +57,10 @@ fn takes_tasks_number(script: &str) -> bool {
     calls.dedup();
     calls == [true]
         && bare.lines().any(sets_rank)
+        && !bare
+            .lines()
+            .take_while(|line| !sets_rank(line))
+            .any(chooses)
         && !ways_to_launchers.iter().any(|it| bare.contains(it))
 }
 
@@ -65,6 +73,9 @@ mod tests {
         let of_slurm = "rank = int(os.environ['SLURM_PROCID'])\n";
         let given = "init_process_group('gloo', rank=rank)\n";
         assert!(takes_tasks_number(&[of_slurm, given].concat()));
+        assert!(!takes_tasks_number(&format!(
+            "if args.slurm:\n  {of_slurm}{given}"
+        )));
         for rest in [
             "init_process_group('gloo')\nprint(rank=rank)\n".to_owned(),
             format!("rank = int(os.environ.get('RANK', rank))\n{given}"),
