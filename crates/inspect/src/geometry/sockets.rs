@@ -95,8 +95,12 @@ pub fn of_process(pid: u32) -> Vec<Socket> {
 }
 
 impl Socket {
+    pub fn listens(&self) -> bool {
+        self.peer_port.is_none()
+    }
+
     pub fn listens_at(&self, port: u16) -> bool {
-        self.port == port && self.peer_port.is_none()
+        self.port == port && self.listens()
     }
 }
 

@@ -39,11 +39,11 @@ impl Ending<'_> {
             self.causes_in_logs(end)
         };
         if !has_own_words {
-            let sign = in_logs
-                .is_empty()
-                .then(|| self.sign_without_words(&words, symptom));
-            let Some(Some(sign)) = sign else {
+            if !in_logs.is_empty() {
                 return in_logs;
+            }
+            let Some(sign) = self.sign_without_words(&words, symptom) else {
+                return Vec::new();
             };
             words.found = LastWords {
                 last: vec![sign],

@@ -126,11 +126,18 @@ impl Ending<'_> {
     /// Whether the batch script's own text sends any stderr to a file.
     fn script_redirects(&self) -> bool {
         let text = self.batch_text();
-        let is_file = |target: &String| !target.starts_with("/dev/");
-        (text.contains("2>") || text.contains("&>"))
-            && shell::simple_commands(text)
+        if !text.contains("2>") && !text.contains("&>") {
+            return false;
+        }
+        let text = text.to_owned();
+        let split = move || {
+            let is_file = |target: &String| !target.starts_with("/dev/");
+            let commands = shell::simple_commands(&text);
+            Ok(commands
                 .iter()
-                .any(|command| command.errors_to.as_ref().is_some_and(is_file))
+                .any(|it| it.errors_to.as_ref().is_some_and(is_file)))
+        };
+        deadline::within(words::FOR_TAIL, "reading the script", split).unwrap_or(false)
     }
 
     /// The ends of the logs that were written since the step began, the newest first.

@@ -32,8 +32,10 @@ pub fn fault(rank: LoneRank, geometry: &Geometry) -> Finding {
             format!("each of the step's {} runs the same work by itself", counted(layout.nodes, "node")),
         )
         .graded(Grade::Likely)
-        .evidence(["this node's process group has no connection to another, and the script never asks which task it is"])
-        .help("count the ranks of all nodes in its world size, add SLURM_NODEID times a node's ranks to each rank, and meet at the job's first node"),
+        .evidence(["this node's process group has no connection to another, and the script never \
+             asks which task it is"])
+        .help("count the ranks of all nodes in its world size, add SLURM_NODEID times a node's \
+             ranks to each rank, and meet at the job's first node"),
         LoneRank::RepeatsRankZero => Finding::new(
             Code::LauncherMismatch,
             "several nodes have a rank 0, and wait for the other ranks",

@@ -56,7 +56,7 @@ impl Forming {
         let inodes = sockets::inodes_of(pid);
         if inodes != self.inodes {
             let own = sockets::of_process(pid);
-            self.listeners = own.iter().filter(|it| it.peer_port.is_none()).count();
+            self.listeners = own.iter().filter(|it| it.listens()).count();
             self.inodes = inodes;
         }
         self.listeners
@@ -141,7 +141,7 @@ impl<'a> Look<'a> {
         let has_only_tasks =
             tasks.len() == layout.tasks_here as usize && tasks.contains(&self.process.pid);
         let wants_more = self.process.environment.number("WORLD_SIZE") > Some(layout.tasks);
-        let Some(store) = own.iter().find(|it| it.peer_port.is_none()) else {
+        let Some(store) = own.iter().find(|it| it.listens()) else {
             return false;
         };
         has_only_tasks
@@ -173,8 +173,8 @@ impl<'a> Look<'a> {
             .words
             .iter()
             .any(|it| is_local_url(&it.to_string_lossy()));
-        let bare = self.script.replace(['"', '\'', ' '], "");
-        let mut values = bare
+        let text = bare(&self.script);
+        let mut values = text
             .split("[MASTER_ADDR]=")
             .skip(1)
             .map(|it| it.lines().next());
@@ -238,7 +238,7 @@ fn has_unused_store(own: &[Socket]) -> bool {
 }
 
 pub fn sets_address(script: &str) -> bool {
-    let text = script.replace(['"', '\'', ' '], "");
+    let text = bare(script);
     let ways = [
         "[MASTER_ADDR]=",
         "(MASTER_ADDR=",
@@ -250,8 +250,11 @@ pub fn sets_address(script: &str) -> bool {
 
 /// Whether the process is a rank itself, as the parent of a data loader's workers is.
 pub fn has_group(pid: u32) -> bool {
-    sockets::of_process(pid)
-        .iter()
-        .any(|it| it.peer_port.is_none())
+    sockets::of_process(pid).iter().any(|it| it.listens())
         || process::has_thread(pid, NCCLS_THREADS)
+}
+
+/// Without quotes and spaces, so that one pattern matches however a line is spelt.
+pub fn bare(script: &str) -> String {
+    script.replace(['"', '\'', ' '], "")
 }

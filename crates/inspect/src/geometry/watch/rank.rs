@@ -212,7 +212,7 @@ impl Watched {
         let pid = self.process.pid;
         let mut network = self.network.clone()?;
         // gloo listens at its interface's address, and waits there for peers that cannot come.
-        let is_gloos = |it: &sockets::Socket| it.is_on_loopback && it.peer_port.is_none();
+        let is_gloos = |it: &sockets::Socket| it.is_on_loopback && it.listens();
         network.runs_gloo = network.gloo_interface.is_some()
             && is_idle
             && procfs::maps(pid).contains("/torch/")

@@ -4,7 +4,7 @@ use preflight_core::model::geometry::LoneRank;
 
 use super::{
     Scene,
-    forming::{INIT, has_group, is_spawned},
+    forming::{self, INIT, has_group, is_spawned},
     process::{self, Running},
 };
 use crate::geometry::{signs, starts_tasks_alike};
@@ -33,7 +33,7 @@ pub fn misfit(process: &Running, scene: &Scene) -> Option<LoneRank> {
 
 /// Whether the rank that it gives torch can only be Slurm's.
 fn takes_tasks_number(script: &str) -> bool {
-    let bare = script.replace(['"', '\'', ' '], "");
+    let bare = forming::bare(script);
     let ways_to_launchers = [
         "RANK]",
         "RANK)",
